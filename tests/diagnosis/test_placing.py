@@ -136,3 +136,18 @@ def test_a_fault_that_the_all_reduce_reports_may_be_any_kernels(words, expected)
     ladder = analyze(f"Failed: Cuda error csrc/custom_all_reduce.cuh:455 '{words}'\n").cause().fallbacks
     assert ladder[1] == "disable-custom-all-reduce"
     assert ("eager-mode" in ladder) is expected
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["layers/attention/mm_encoder_attention", "config/speculative", "v1/spec_decode/eagle", "kv_transfer/__init__"],
+)
+@pytest.mark.parametrize("error", ["KeyError: 'odd'", "NVMLError_NoPermission: Insufficient Permissions"])
+def test_a_component_is_not_blamed_for_being_imported_on_the_way(module, error):
+    def cause(*way):
+        found = analyze(
+            engine_failure(error, *way, "utils.py:<module>", "a.py:f"), "--speculative-config", "{}"
+        ).cause()
+        return found.id, found.fallbacks
+
+    assert cause(f"{module}.py:<module>") == cause("other.py:<module>")

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.diagnosis.logs import analyze
 from vlaunch._command import Command, Launch
 from vlaunch._planner import Failure, History, Plan, Policy, Situation, decide, memory_of, replayed
 from vlaunch._planner.decision import RECURRENCE_SECONDS, REFILL_SECONDS
@@ -125,6 +126,12 @@ def test_an_unexplained_failure_under_fast_start_gets_one_plain_launch():
     again = fails(plainly, ODD, None)
     assert (again.action, again.history.starts_plainly) == ("stop", False)
     assert fails(plainly, DRAFT, None).history.starts_plainly
+
+
+def test_an_unknown_error_stays_unexplained_under_the_name_of_its_component():
+    cause = analyze("RuntimeError: Plan index 13 is odd\n").cause()
+
+    assert (cause.id, fails_fast(STARTING, cause).history.starts_plainly) == ("quantized-kernel-error", True)
 
 
 def test_the_plain_launch_is_left_to_the_next_run_when_the_attempts_are_used_up():

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -18,6 +19,7 @@ from vlaunch._types.cause import Category, Cause, Evidence, Outlook, Phase
 
 OPTIONAL_PART = r"\[\[(.{0,400}?)\]\]"
 VALUE = r"\{([a-z_]+)\}"
+_OWN_IMPORT = re.compile(r"/(?:vllm|flashinfer)/(?!third_party)[\w/.]{1,200}:<module>$")
 
 _Item = TypeVar("_Item")
 OneOrMore = Annotated[tuple[_Item, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -82,6 +84,12 @@ class Scene:
     flags: frozenset[str] = frozenset()
     idle_flags: frozenset[str] = frozenset()
     """Those among them that ask for nothing, such as `--kv-cache-dtype auto`."""
+
+    @cached_property
+    def in_use(self) -> "Scene":
+        """Without idle flags, and without the imports by which vLLM and FlashInfer load components, used or not."""
+        frames = (frame for frame in self.frames.original.splitlines() if not _OWN_IMPORT.search(frame))
+        return replace(self, frames=Text("\n".join(frames)), flags=self.flags - self.idle_flags)
 
 
 class Condition(Table):
@@ -168,9 +176,9 @@ class Entry(Signature):
     from_user: bool = False
 
     def meets(self, condition: Condition, scene: Scene) -> bool:
-        """A user's condition asks whether a flag is given, and ours whether it has any effect."""
-        counts_all = self.from_user or not (condition.flags and scene.idle_flags)
-        return condition.holds(scene if counts_all else replace(scene, flags=scene.flags - scene.idle_flags))
+        """A user's condition asks whether a flag or a frame is there, and ours whether it has any effect."""
+        counts_all = self.from_user or not (condition.flags or condition.frames)
+        return condition.holds(scene if counts_all else scene.in_use)
 
     def in_place_of(self, ours: "Entry") -> "Entry":
         """A user's replacement is still what our rule or detector looks for."""

@@ -21,7 +21,6 @@ _ABOUT_A_MODEL = (Category.MODEL, Category.HARDWARE, Category.INSTALL)
 _LISTED = re.compile(r"Supported architectures|available parameters")
 _REASONS = re.compile(r"No valid attention backend found.{0,2000}? Reasons: \{([^{}]{1,9000})\}")
 _SWITCHES = ("--no-", "--enable-", "--disable-")
-_OWN_IMPORT = re.compile(r"/(?:vllm|flashinfer)/(?!third_party)[\w/.]{1,200}:<module>$")
 _NAMED = re.compile(
     r"(?P<asks>\b(?i:set|setting|use|pass|passing|add|try|export|requires|needs?|via|(?:it|aiter|vllm|run) with)"
     r" [`'\"]?)?(?P<name>--[a-z][a-z-]{1,60}|VLLM_[A-Z0-9_]{1,60})(?:(?:=| (?=\d|align\b))(?P<value>\w{1,20}))?"
@@ -53,7 +52,10 @@ def under_its_component(cause: Cause, entry: Entry, catalogue: Catalogue) -> Cau
     if not (says_little and component and (own := next(guesses, None))):
         return cause
     named = own.cause(cause.evidence, cause.values)
-    return replace(cause, id=named.id, category=named.category, summary=named.summary, advice=named.advice)
+    values = {**cause.values, "unrecognised": "yes"} if entry.category is Category.UNKNOWN else cause.values
+    return replace(
+        cause, id=named.id, category=named.category, summary=named.summary, advice=named.advice, values=values
+    )
 
 
 def _refuses_all_for_good(message: Text) -> bool:
@@ -72,8 +74,7 @@ def _without_what_never_ran(cause: Cause, entry: Entry, scene: Scene) -> Cause:
 
 
 def _at_the_component(cause: Cause, entry: Entry, scene: Scene, message: Text) -> Cause:
-    # vLLM and FlashInfer import every component, whether or not the launch uses it.
-    frames = [frame for frame in scene.frames.original.splitlines()[::-1] if not _OWN_IMPORT.search(frame)]
+    frames = scene.in_use.frames.original.splitlines()[::-1]
     framed = [(part, depth) for part, depth in _by_frames(frames) if part.given in ("", *scene.flags)]
     values = dict(cause.values)
     for part, depth in reversed(framed):

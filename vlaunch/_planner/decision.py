@@ -131,7 +131,8 @@ def _may_come_from_forking(failure: Failure) -> bool:
     cause = failure.cause
     by_another = is_found_by(cause, "ending:signal") or is_found_by(cause, "wait:lock")
     at_the_start = failure.served_seconds is None and not by_another
-    return cause.category is Category.UNKNOWN or (at_the_start and cause.category in (Category.CRASH, Category.HANG))
+    is_unknown = cause.category is Category.UNKNOWN or "unrecognised" in cause.values
+    return is_unknown or (at_the_start and cause.category in (Category.CRASH, Category.HANG))
 
 
 def _backoff(restarts_before: int) -> float:
