@@ -7,6 +7,7 @@ from vlaunch._catalogue.catalogue import Catalogue
 from vlaunch._catalogue.pattern import first_found
 from vlaunch._catalogue.signature import Role, Trait
 from vlaunch._diagnosis.aim import aimed, under_its_component
+from vlaunch._diagnosis.builds import compilers_complaint
 from vlaunch._diagnosis.markers import load_markers
 from vlaunch._diagnosis.matching import Match
 from vlaunch._diagnosis.standstill import last_wait
@@ -57,6 +58,8 @@ def states_cause(match: Match) -> bool:
 def cause_of(ranked: Sequence[Match], facts: Mapping[str, str], transcript: Transcript, catalogue: Catalogue) -> Cause:
     root, had_served = ranked[0], "ready" in transcript.facts
     evidence = _distinct([*_distinct(root.evidence)[:2], *(match.evidence[0] for match in ranked), *root.evidence])
+    if complaint := compilers_complaint(root, transcript.incidents, _NEARBY_LINES):
+        evidence = _distinct([complaint, *evidence])
     cause = root.signature.cause(evidence[:3], {**facts, **root.values}, root.scene)
     if not root.signature.from_user:
         cause = under_its_component(aimed(cause, root.signature, root.scene), root.signature, catalogue)

@@ -1,0 +1,58 @@
+"""A failed build is reported with the compiler's own first error."""
+
+import pytest
+
+from tests.diagnosis.logs import WRAPPER, analyze, engine_failure, info, logged, traceback
+
+NINJA = "subprocess.CalledProcessError: Command '['ninja', '-v']' returned non-zero exit status 1."
+GCC = "subprocess.CalledProcessError: Command '['/usr/bin/gcc', 'a.c']' returned non-zero exit status 1."
+JIT = "/flashinfer/jit/cpp_ext.py:run_ninja"
+ERRORS = [
+    "/x/sampling.cuh:20:10: fatal error: curand.h: No such file or directory",
+    '/x/a.cu(12): error: identifier "b" is undefined',
+    "nvcc fatal   : Unsupported gpu architecture 'compute_100a'",
+    "/bin/sh: 1: /opt/cuda/bin/nvcc: not found",
+    "gcc: No such file or directory",
+    "/usr/bin/ld: cannot find -lcuda",
+]
+
+
+def ninja_log(*output):
+    message = [
+        "RuntimeError: Ninja build failed. Ninja output:",
+        "[1/4] nvcc -Werror=x -c a.cu",
+        "FAILED: a.o",
+        *output,
+    ]
+    link = "\nThe above exception was the direct cause of the following exception:\n\n"
+    chain = traceback(NINJA, JIT) + link + traceback("\n".join([*message, "ninja: build stopped"]), JIT)
+    return logged("EngineCore failed to start.\n" + chain) + WRAPPER
+
+
+def evidence(log):
+    return [item.text for item in analyze(log).cause().evidence]
+
+
+@pytest.mark.parametrize("error", ERRORS)
+def test_the_error_in_ninjas_output_comes_first(error):
+    warnings = [f"/x/a.h:{line}:1: warning: unused" for line in range(60)]
+    log = "sh: 1: nvidia-smi: not found\n" + ninja_log(*warnings, error, "collect2: error: ld returned 1")
+
+    assert evidence(log) == [error, NINJA, "RuntimeError: Ninja build failed. Ninja output:"]
+
+
+@pytest.mark.parametrize("error", ERRORS)
+def test_so_does_one_that_went_to_stderr(error):
+    assert evidence(f"{error}\n" + engine_failure(GCC, "/triton/runtime/build.py:_build"))[0] == error
+
+
+def test_an_error_long_before_is_not_the_compilers():
+    log = f"{ERRORS[4]}\n" + info("routine") * 30 + engine_failure(GCC, "/triton/runtime/build.py:_build")
+
+    assert evidence(log) == [GCC]
+
+
+def test_a_subprocess_that_crashed_is_no_build():
+    crash = "subprocess.CalledProcessError: Command '['python', '-m', 'registry']' died with <Signals.SIGILL: 4>."
+
+    assert evidence(f"{ERRORS[4]}\n" + engine_failure(crash, "models/registry.py:_run_in_subprocess")) == [crash]
