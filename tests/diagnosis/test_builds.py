@@ -56,3 +56,30 @@ def test_a_subprocess_that_crashed_is_no_build():
     crash = "subprocess.CalledProcessError: Command '['python', '-m', 'registry']' died with <Signals.SIGILL: 4>."
 
     assert evidence(f"{ERRORS[4]}\n" + engine_failure(crash, "models/registry.py:_run_in_subprocess")) == [crash]
+
+
+def warned(*lines):
+    return "\n".join(["/lib/optional.py:6: UserWarning: It did not load:", *lines, "  warnings.warn(", ""])
+
+
+@pytest.mark.parametrize(
+    "said", [ERRORS[0], "ninja: build stopped", traceback("RuntimeError: Ninja build failed", JIT)]
+)
+def test_a_failure_that_a_library_only_warned_of_is_not_the_cause(said):
+    assert analyze(warned(said)).cause() is None
+    assert evidence(warned(said) + engine_failure("ImportError: cannot import name 'a'")) == [
+        "ImportError: cannot import name 'a'"
+    ]
+    assert evidence(warned(said) + engine_failure(GCC, "/triton/runtime/build.py:_build")) == [GCC]
+
+
+def test_what_follows_a_warning_is_no_part_of_it():
+    log = "/lib/a.py:1: UserWarning: odd\n  return f()\n" + f"{ERRORS[2]}\n" + warned("harmless")
+
+    assert evidence(log) == [ERRORS[2]]
+
+
+def test_a_warning_about_the_hardware_still_explains_a_vague_failure():
+    log = warned("RTX 5090 with CUDA capability sm_120 is not compatible with the current PyTorch installation.")
+
+    assert analyze(log + engine_failure("RuntimeError: odd")).cause().id == "gpu-architecture-not-built"

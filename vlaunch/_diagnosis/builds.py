@@ -27,5 +27,5 @@ def _is_a_failed_build(root: Match) -> bool:
 
 
 def _is_a_compilers_error(report: Report) -> bool:
-    text = " ".join(report.first.text.split())
-    return not report.is_exception and any(words in text for words in load_markers().lists["compiler-errors"])
+    text, may_be = " ".join(report.first.text.split()), not (report.is_exception or report.in_warning)
+    return may_be and any(words in text for words in load_markers().lists["compiler-errors"])

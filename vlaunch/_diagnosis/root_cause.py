@@ -98,7 +98,9 @@ def _is_suspect(match: Match, transcript: Transcript, first_fatal: Incident | No
         return False
     if incident.fatal:
         return True
-    if incident.report.first.level == "WARNING":
+    # A library that warns has got past its failure, but what it says of the hardware stays true.
+    is_past = incident.report.in_warning and match.signature.category is not Category.HARDWARE
+    if is_past or incident.report.first.level == "WARNING":
         return False
     if not (first_fatal or ended or _can_end_a_server(match)) and transcript.ends_with_an_answer():
         return False

@@ -11,6 +11,7 @@ _MAX_LINES = 40
 _MAX_CHARACTERS = 12 << 10
 _MAX_FRAMES = 100
 _MAX_CHAIN = 5
+_MAX_WARNING_LINES = 200
 # Lines from elsewhere that may fall inside an unprefixed traceback or message without ending it.
 _MESSAGE_GAP = 8
 _TRACEBACK_GAP = 400
@@ -29,6 +30,8 @@ _REFUSED_JSON = re.compile(r": error: argument [\w/-]{1,80}: \d{1,4} validation 
 _NATIVE_THROW = "terminate called after throwing"
 # A process that has failed may also crash on its way out.
 _CRASH_DUMP = "Fatal Python error: "
+# Python ends a warning with the line of source that gave it.
+_WARNING_CALL = ("warnings.warn(", "warn(")
 _PYDANTIC = ("Value error, ", "Assertion failed, ")
 
 
@@ -54,6 +57,8 @@ class Report:
     """For one without frames: those just above it under another prefix, as when only some lines got a rank's."""
     reraised: bool = False
     """A later report has this one among its `earlier`."""
+    in_warning: bool = False
+    """A later line has shown that this is a part of a Python warning, of which only the first line is marked."""
 
     @property
     def first(self) -> Record:
@@ -76,6 +81,7 @@ class _Track:
     exception: Report | None = None
     linked: tuple[Report, ...] = ()
     last_number: int = 0
+    since_warning: list[Report] | None = None
 
 
 class ReportBuilder:
@@ -85,6 +91,11 @@ class ReportBuilder:
     def add(self, record: Record, stream: int) -> Report | None:
         """The report that this record begins, if any."""
         track = self._track(record, stream)
+        report = self._add(track, record)
+        _follow_warning(track, record, report)
+        return report
+
+    def _add(self, track: _Track, record: Record) -> Report | None:
         text = record.text.lstrip(" \t|+")
         if not text or text[0] in "^~":
             return None
@@ -140,6 +151,20 @@ class ReportBuilder:
         self._tracks[key] = track
         track.last_number = record.number
         return track
+
+
+def _follow_warning(track: _Track, record: Record, report: Report | None) -> None:
+    if record.level == "WARNING" and not record.source:
+        track.since_warning = []
+    elif track.since_warning is not None:
+        if record.text.lstrip().startswith(_WARNING_CALL):
+            for part in track.since_warning:
+                part.in_warning = True
+            track.since_warning = None
+        elif len(track.since_warning) >= _MAX_WARNING_LINES:
+            track.since_warning = None
+        elif report:
+            track.since_warning.append(report)
 
 
 def _raising(track: _Track) -> Record | None:
