@@ -204,7 +204,7 @@ def test_a_refused_json_key_is_quoted():
     header = "vllm serve: error: argument --compilation-config/-cc: 1 validation error for CompilationConfig"
     reason = "Unexpected keyword argument [type=unexpected_keyword_argument, input_value=0, input_type=int]"
     evidence = analyze(f"{header}\nmdoe\n  {reason}\n").cause().evidence
-    assert [item.text for item in evidence] == [header, reason, "mdoe"]
+    assert [item.text for item in evidence] == [reason, "mdoe", header]
 
 
 def test_one_message_from_two_components_is_two_failures():

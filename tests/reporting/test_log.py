@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.diagnosis.logs import analyze, engine_failure
 from tests.reporting.serving import serving
 from tests.reporting.story import (
     CACHE,
@@ -239,3 +240,26 @@ def test_the_libraries_for_json_and_metrics_are_loaded_only_for_those():
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "vlaunch._reporting.reporter" in result.stdout.split()
     assert not {"structlog", "prometheus_client"} & set(result.stdout.split())
+
+
+HEADER = "pydantic_core.ValidationError: 1 validation error for SpeculativeConfig"
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (f"{HEADER}\n  Value error, no draft. [type=value_error, input_value=1]", ["Value error, no draft."]),
+        (
+            f"{HEADER}\nsize\n  Unexpected keyword argument [type=a, input_value=1]",
+            ["Unexpected keyword argument", "size"],
+        ),
+        ("RuntimeError: f, a.cu:3,\nint8 is missing", ["RuntimeError: f, a.cu:3,", "int8 is missing"]),
+        ("InductorError: AssertionError:\nSet TORCHDYNAMO_VERBOSE=1 for more", ["InductorError: AssertionError:"]),
+    ],
+)
+def test_the_evidence_that_is_shown_says_what_went_wrong(message, shown):
+    cause = analyze(engine_failure(message)).cause()
+
+    said = text([(0, events.Finished(Exit.NEEDS_A_PERSON, cause))])
+
+    assert [line.partition("evidence: ")[2] for line in said.splitlines() if "evidence: " in line] == shown

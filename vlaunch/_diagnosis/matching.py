@@ -32,6 +32,7 @@ _ASIDE = re.compile(
 )
 _VLLM_IMPORT = "/vllm/__init__.py:<module>"
 _TORCH_IMPORT = re.compile(r"/torch/_(?:inductor|dynamo)/[\w/]{1,200}\.py:<module>$")
+_BOILERPLATE = "Set TORCHDYNAMO_VERBOSE"
 _SEQUELS = ("assert ", "what():")
 _VALIDATION_HEADER = re.compile(r": \d{1,4} validation errors? for ")
 
@@ -81,7 +82,8 @@ def match_incident(incident: Incident, catalogue: Catalogue, launch: Scene, impl
         if other is not report and kind.role is not Role.WRAPPER
     ]
     opening, closing = quote(report.lines, found.start), quote(report.lines, found.end - 1)
-    own = [opening, *(quote([line]) for line in _statement(report))]
+    stated = [quote([line]) for line in _statement(report)]
+    own = [*stated, opening] if _VALIDATION_HEADER.search(opening.text) else [opening, *stated]
     if closing.line != opening.line:
         own.append(closing)
     if report.asserted_at:
@@ -220,6 +222,7 @@ def _statement(report: Report) -> list[Record]:
         stated = [line for line in rest if "[type=" in line.text or line.text.startswith(("Value e", "Assertion f"))]
         # A fault of one field has that field's name on the line above.
         return [*stated[:1], rest[0]] if stated else rest[:1]
+    rest = [line for line in rest if not line.text.startswith(_BOILERPLATE)]
     if rest and (only_announces(first.text) or report.asserted_at or rest[0].text.startswith(_SEQUELS)):
         return [rest[0], first]
     return [first, *islice(_continuation(report.lines), 2)]

@@ -211,7 +211,13 @@ def shortened(text: str) -> str:
 
 def _evidence(cause: Cause) -> Iterator[Line]:
     texts = [item.text for item in cause.evidence]
-    return _details("evidence", map(shortened, texts[: 2 if texts and only_announces(texts[0]) else 1]))
+    return _details("evidence", map(shortened, texts[: 2 if len(texts) > 1 and _needs_the_next(texts[0]) else 1]))
+
+
+def _needs_the_next(text: str) -> bool:
+    """PyTorch gives its reason after a comma, and pydantic the name of a field on a line of its own."""
+    is_about_a_field = "[type=" in text and not text.startswith(("Value error", "Assertion failed"))
+    return only_announces(text) or text.endswith(",") or is_about_a_field
 
 
 def _details(label: str, texts: Iterable[str]) -> Iterator[Line]:
