@@ -112,6 +112,13 @@ def test_long_evidence_is_cut_after_a_sentence():
     assert f"evidence: {facts} …\n" in text([(0, events.Finished(Exit.NEEDS_A_PERSON, cause))])
 
 
+def test_vllms_reasons_are_kept_where_the_rest_is_cut():
+    opening, reasons = "No valid backend for Config(head_size=576, ", "Reasons: {A: [head_size not supported]}."
+    cause = replace(CACHE, evidence=(Evidence(f"{opening}{'use_it=False, ' * 30}b=1). {reasons}"),))
+    said = text([(0, events.Finished(Exit.NEEDS_A_PERSON, cause))])
+    assert (f"evidence: {opening}" in said, f" … {reasons}\n" in said, "b=1" in said) == (True, True, False)
+
+
 def test_a_refusal_by_preflight_names_no_attempt_and_no_log():
     said = text([(0, events.Found(Finding(CACHE, "fatal"))), (0, events.Finished(Exit.NEEDS_A_PERSON, CACHE))])
     assert "gave up without launching" in said

@@ -16,6 +16,7 @@ from vlaunch._types.status import State, Status
 Tone = Literal["step", "progress", "good", "warning", "error", "detail", "path", "lead-in", "command"]
 
 _MOST_CHARACTERS = 320
+_REASONS = re.compile(r"(?<=\. )(?:Unsupported r|R)easons?: ")
 _MOST_CHANGES = 10
 _DOING = {
     Phase.IMPORTING: "importing vLLM",
@@ -203,6 +204,13 @@ def without_noise(text: str) -> str:
 def shortened(text: str) -> str:
     """Cut after a sentence where one ends late enough: vLLM's messages state the facts first, then long hints."""
     text = without_noise(text)
+    # Why each backend was refused comes last, behind every setting or candidate that there is.
+    if len(text) > _MOST_CHARACTERS and (reasons := _REASONS.search(text, _MOST_CHARACTERS // 2)):
+        return f"{text[: _MOST_CHARACTERS // 2]} … {_cut(text[reasons.start() :])}"
+    return _cut(text)
+
+
+def _cut(text: str) -> str:
     if len(text) <= _MOST_CHARACTERS:
         return text
     sentence_end = text.rfind(". ", _MOST_CHARACTERS // 2, _MOST_CHARACTERS) + 1
