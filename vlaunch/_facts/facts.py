@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from vlaunch._facts.certificate import CertificateFault
 from vlaunch._facts.host.detect import platform_of
 from vlaunch._facts.host.facts import Device, Hardware, Install, is_integrated
 from vlaunch._facts.model.facts import ModelFacts
@@ -31,6 +32,7 @@ class Surroundings(NamedTuple):
     disk_free: int | None = None
     missing_files: tuple[str, ...] = ()
     """The flags that name them."""
+    certificate_fault: CertificateFault | None = None
 
 
 class Preloads(NamedTuple):

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vlaunch._command import Command, Launch
+from vlaunch._facts.certificate import certificate_fault
 from vlaunch._facts.facts import BusyPort, Facts, Preloads, Surroundings
 from vlaunch._facts.host import Hardware, Install, detect_hardware
 from vlaunch._facts.host.assembler import may_be_newer
@@ -68,6 +69,7 @@ def read_surroundings(launch: Launch, facts: Facts) -> Surroundings:
         busy_port=busy_port(*address) if address else None,
         disk_free=free_bytes(Path(download.folder)) if download else None,
         missing_files=missing_files(launch, install.package) if facts.parser and install and install.package else (),
+        certificate_fault=certificate_fault(launch) if facts.is_identified else None,
     )
 
 

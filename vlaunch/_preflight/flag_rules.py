@@ -100,6 +100,8 @@ def files(launch: Launch, facts: Facts) -> Iterator[Note]:
     for flag in facts.surroundings.missing_files:
         rule = "command:missing-template" if flag == "--chat-template" else "command:missing-file"
         yield Note(rule, f"{flag} names {launch.command.get(flag)}, which does not exist.", True)
+    if fault := facts.surroundings.certificate_fault:
+        yield Note("command:certificate", f"The certificate and its key do not load: {fault.reason}.", fault.is_certain)
 
 
 def ignored_cache_size(launch: Launch, facts: Facts) -> Iterator[Note]:

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+import trustme
+
+from tests.facts.model.folders import launch_of
+from tests.preflight.machines import machine, vllm
+from vlaunch._facts import Facts
+from vlaunch._facts.certificate import certificate_fault
+from vlaunch._facts.facts import Surroundings
+from vlaunch._preflight import preflight
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    own, other = (trustme.CA().issue_cert("api.example") for _ in range(2))
+    own.cert_chain_pems[0].write_to_path(folder / "cert")
+    own.private_key_pem.write_to_path(folder / "key")
+    own.private_key_and_cert_chain_pem.write_to_path(folder / "both")
+    other.private_key_pem.write_to_path(folder / "other-key")
+    (folder / "junk").write_text("x")
+    os.mkfifo(folder / "pipe")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("line", "severities"),
+    [
+        ("--ssl-certfile cert --ssl-keyfile key", []),
+        ("--ssl-certfile both", []),
+        ("--ssl-certfile cert --ssl-keyfile other-key", ["fatal"]),
+        ("--ssl-certfile cert --ssl-keyfile other-key --headless", []),
+        ("--ssl-certfile key --ssl-keyfile cert", ["warning"]),
+        ("--ssl-certfile cert", ["warning"]),
+        ("--ssl-certfile junk --ssl-keyfile key", ["warning"]),
+        ("--ssl-certfile cert --ssl-keyfile pipe", []),
+    ],
+)
+def test_only_what_no_openssl_can_load_is_fatal(folder, monkeypatch, line, severities):
+    monkeypatch.chdir(folder)
+    launch = launch_of("m", *line.split())
+    facts = Facts(machine(), vllm(), surroundings=Surroundings(certificate_fault=certificate_fault(launch)))
+
+    found = [finding.severity for finding in preflight(launch, facts) if finding.cause.id == "certificate-unusable"]
+
+    assert found == severities
