@@ -7,6 +7,7 @@ from vlaunch._command.secrets import masked
 from vlaunch._planner.case import Case, group, is_among, knowledge
 from vlaunch._planner.edits import Option, setting, unseen_removal
 
+_NOT_A_NUMBER = ("for int() with base 10", "could not convert string to float")
 _COST = "vLLM's default may be slower"
 _MOST_QUOTED = 3
 
@@ -77,6 +78,8 @@ def quoted_settings(now: Case) -> Iterator[str]:
 def _stands_in(value: str, text: str) -> bool:
     """As a whole word or path. Numbers and words such as `auto` are in any message."""
     word = value.lower()
+    if any(f"{refusal}: {word!r}" in text for refusal in _NOT_A_NUMBER):
+        return True
     if word not in text or word in group("common-values") or not re.search(r"[a-z]{2}", word):
         return False
     return re.search(rf"(?<![\w./-]){re.escape(word)}(?![\w-])", text) is not None
