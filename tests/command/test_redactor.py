@@ -68,6 +68,7 @@ def test_escaped_forms(secret, form):
         ("export HF_TOKEN=abc VLLM_API_KEY='a b'", "export HF_TOKEN=*** VLLM_API_KEY='***'"),
         ("api-key: abc", "api-key: ***"),
         ("bad token hf_" + "aB3" * 12 + "!", "bad token ***!"),
+        ("value b'Bearer  s3cret1234'", "value b'Bearer  ***'"),
         ("Authorization: Bearer " + "ey.J1" * 400, "Authorization: Bearer ***"),
         ("'watermark_config': {'gamma': 1, 'key': 42}", "'watermark_config': {'gamma': 1, 'key': ***}"),
         ("GET https://u:p@ss@host/x?sig=abc&n=1", "GET https://u:***@host/x?sig=***&n=1"),

@@ -151,3 +151,25 @@ def test_a_component_is_not_blamed_for_being_imported_on_the_way(module, error):
         return found.id, found.fallbacks
 
     assert cause(f"{module}.py:<module>") == cause("other.py:<module>")
+
+
+@pytest.mark.parametrize(
+    ("error", "frames", "expected"),
+    [
+        ("OSError: [Errno 28] No space left on device", ["/flashinfer/jit/core.py:<module>"], "fresh-compile-cache"),
+        (
+            "NVMLError_InvalidArgument: Invalid Argument",
+            ["device_communicators/custom_all_reduce.py:__init__", "pynvml.py:nvmlDeviceGetHandleByIndex"],
+            "disable-custom-all-reduce",
+        ),
+    ],
+)
+def test_a_fault_of_the_machine_is_avoided_where_it_struck(error, frames, expected):
+    assert expected in analyze(engine_failure(error, *frames)).cause().fallbacks
+
+
+def test_a_refused_config_is_reported_with_the_reason():
+    reason = "TypeError: Field 'x' expected int"
+    log = engine_failure(f"errors.StrictDataclassFieldValidationError: Validation error for field 'x':\n    {reason}")
+    cause = analyze(log).cause()
+    assert (cause.id, cause.evidence[1].text) == ("model-config-refused", reason)

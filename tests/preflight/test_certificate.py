@@ -19,6 +19,7 @@ def folder(tmp_path_factory):
     own.private_key_pem.write_to_path(folder / "key")
     own.private_key_and_cert_chain_pem.write_to_path(folder / "both")
     other.private_key_pem.write_to_path(folder / "other-key")
+    trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.write_to_path(folder / "rsa-key")
     (folder / "junk").write_text("x")
     os.mkfifo(folder / "pipe")
     return folder
@@ -31,6 +32,7 @@ def folder(tmp_path_factory):
         ("--ssl-certfile both", []),
         ("--ssl-certfile cert --ssl-keyfile other-key", ["fatal"]),
         ("--ssl-certfile cert --ssl-keyfile other-key --headless", []),
+        ("--ssl-certfile cert --ssl-keyfile rsa-key", ["fatal"]),
         ("--ssl-certfile key --ssl-keyfile cert", ["warning"]),
         ("--ssl-certfile cert", ["warning"]),
         ("--ssl-certfile junk --ssl-keyfile key", ["warning"]),

@@ -86,10 +86,10 @@ class Scene:
     """Those among them that ask for nothing, such as `--kv-cache-dtype auto`."""
 
     @cached_property
-    def in_use(self) -> "Scene":
-        """Without idle flags, and without the imports by which vLLM and FlashInfer load components, used or not."""
+    def without_imports(self) -> "Scene":
+        """vLLM and FlashInfer import every component, whether or not the launch uses it."""
         frames = (frame for frame in self.frames.original.splitlines() if not _OWN_IMPORT.search(frame))
-        return replace(self, frames=Text("\n".join(frames)), flags=self.flags - self.idle_flags)
+        return replace(self, frames=Text("\n".join(frames)))
 
 
 class Condition(Table):
@@ -176,9 +176,14 @@ class Entry(Signature):
     from_user: bool = False
 
     def meets(self, condition: Condition, scene: Scene) -> bool:
-        """A user's condition asks whether a flag or a frame is there, and ours whether it has any effect."""
-        counts_all = self.from_user or not (condition.flags or condition.frames)
-        return condition.holds(scene if counts_all else scene.in_use)
+        """A user's condition asks whether a flag is given, and ours whether it has any effect.
+
+        An import on the way does not name a failure, but a case may cure one that it meets, such as a full disk.
+        """
+        if not self.from_user and condition.frames and condition is self.when:
+            scene = scene.without_imports
+        counts_all = self.from_user or not (condition.flags and scene.idle_flags)
+        return condition.holds(scene if counts_all else replace(scene, flags=scene.flags - scene.idle_flags))
 
     def in_place_of(self, ours: "Entry") -> "Entry":
         """A user's replacement is still what our rule or detector looks for."""

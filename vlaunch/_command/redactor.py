@@ -37,7 +37,7 @@ _PATTERNS = (
     rf"token(?<={_DASH}hf[_-]token){_AFTER_FLAG}",
     r"""proxy['"]?(?:=|: )['"]?[\w.%+-]{0,256}:(?P<secret>[^/\s'"]{1,256})@""",
     rf"watermark[_-]?config[^\r\n]{{0,200}}?\bkey(?:\\?['\"]? ?[:=] ?| )(?P<secret>{_QUOTED}|\d+)",
-    r"bearer (?P<secret>(?![a-z]{1,15}\b(?![-.~+/=]\w))[\w.~+/=-]{6,})",
+    r"bearer [ ]{0,7}(?P<secret>(?![a-z]{1,15}\b(?![-.~+/=]\w))[\w.~+/=-]{6,})",
     r"(?P<secret>hf_(?<!\whf_)[a-z0-9]{30,})",
     *URL_SECRETS,
 )

@@ -74,7 +74,7 @@ def _without_what_never_ran(cause: Cause, entry: Entry, scene: Scene) -> Cause:
 
 
 def _at_the_component(cause: Cause, entry: Entry, scene: Scene, message: Text) -> Cause:
-    frames = scene.in_use.frames.original.splitlines()[::-1]
+    frames = scene.without_imports.frames.original.splitlines()[::-1]
     framed = [(part, depth) for part, depth in _by_frames(frames) if part.given in ("", *scene.flags)]
     values = dict(cause.values)
     for part, depth in reversed(framed):

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from vlaunch._command import Launch
 from vlaunch._facts.parser import serves_http
 
+# The second is for a key of another algorithm.
+_MISMATCHES = ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
+
 
 class CertificateFault(NamedTuple):
     reason: str
@@ -23,7 +26,7 @@ def certificate_fault(launch: Launch) -> CertificateFault | None:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key or None, password="")
     except ssl.SSLError as error:
-        if error.reason == "KEY_VALUES_MISMATCH":
+        if error.reason in _MISMATCHES:
             return CertificateFault("the key belongs to another certificate", True)
         return CertificateFault(error.reason or "no PEM certificate with a key that needs no password is there", False)
     except OSError as error:

@@ -30,7 +30,8 @@ _REFUSED_JSON = re.compile(r": error: argument [\w/-]{1,80}: \d{1,4} validation 
 _NATIVE_THROW = "terminate called after throwing"
 # A process that has failed may also crash on its way out.
 _CRASH_DUMP = "Fatal Python error: "
-# Python ends a warning with the line of source that gave it.
+# Python begins a warning with its place and class, and ends it with the line of source that gave it.
+_WARNING_HEADER = re.compile(r"[^:]{1,300}:\d{1,6}: [A-Z]\w{0,60}:")
 _WARNING_CALL = ("warnings.warn(", "warn(")
 _PYDANTIC = ("Value error, ", "Assertion failed, ")
 
@@ -154,7 +155,7 @@ class ReportBuilder:
 
 
 def _follow_warning(track: _Track, record: Record, report: Report | None) -> None:
-    if record.level == "WARNING" and not record.source:
+    if not record.source and _WARNING_HEADER.match(record.text):
         track.since_warning = []
     elif track.since_warning is not None:
         if record.text.lstrip().startswith(_WARNING_CALL):
