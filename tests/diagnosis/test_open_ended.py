@@ -205,6 +205,7 @@ def test_a_refused_json_key_is_quoted():
     reason = "Unexpected keyword argument [type=unexpected_keyword_argument, input_value=0, input_type=int]"
     evidence = analyze(f"{header}\nmdoe\n  {reason}\n").cause().evidence
     assert [item.text for item in evidence] == [reason, "mdoe", header]
+    assert analyze(f"{header}\nmdoe\n").cause().evidence[0].text == header
 
 
 def test_one_message_from_two_components_is_two_failures():

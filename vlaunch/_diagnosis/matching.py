@@ -83,7 +83,8 @@ def match_incident(incident: Incident, catalogue: Catalogue, launch: Scene, impl
     ]
     opening, closing = quote(report.lines, found.start), quote(report.lines, found.end - 1)
     stated = [quote([line]) for line in _statement(report)]
-    own = [*stated, opening] if _VALIDATION_HEADER.search(opening.text) else [opening, *stated]
+    only_counts = _VALIDATION_HEADER.search(opening.text) and not is_unfinished(report)
+    own = [*stated, opening] if only_counts else [opening, *stated]
     if closing.line != opening.line:
         own.append(closing)
     if report.asserted_at:
