@@ -60,9 +60,9 @@ def test_another_exceptions_message_is_not_the_compilers():
 
 
 def test_an_error_long_before_is_not_the_compilers():
-    log = f"{ERRORS[3]}\n" + info("routine") * 30 + engine_failure(GCC, "/triton/runtime/build.py:_build")
+    log = f"{ERRORS[1]}\n" + info("routine") * 30 + engine_failure(GCC, "/triton/runtime/build.py:_build")
 
-    assert evidence(log)[0] == GCC
+    assert evidence(log) == [GCC]
 
 
 def test_a_subprocess_that_crashed_is_no_build():

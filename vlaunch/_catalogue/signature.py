@@ -176,12 +176,7 @@ class Entry(Signature):
     from_user: bool = False
 
     def meets(self, condition: Condition, scene: Scene) -> bool:
-        """A user's condition asks whether a flag is given, and ours whether it has any effect.
-
-        An import on the way does not name a failure, but a case may cure one that it meets, such as a full disk.
-        """
-        if not self.from_user and condition.frames and condition is self.when:
-            scene = scene.without_imports
+        """A user's condition asks whether a flag is given, and ours whether it has any effect."""
         counts_all = self.from_user or not (condition.flags and scene.idle_flags)
         return condition.holds(scene if counts_all else replace(scene, flags=scene.flags - scene.idle_flags))
 

@@ -121,11 +121,7 @@ class Analyzer:
         last = [incident for incident in transcript.incidents[-_LAST_LINES:] if incident.routine_lines == end]
         is_short = transcript.lines.next_number <= _MESSAGE_LINES
         alone = is_short and not (ranked or end or transcript.phase) and is_a_bare_message(last)
-        complaints = (
-            match_complaint(item, self._catalogue, self._scene, alone=alone)
-            for item in last
-            if not item.report.in_warning
-        )
+        complaints = (match_complaint(item, self._catalogue, self._scene, alone=alone) for item in last)
         return next(filter(None, complaints), None)
 
     def _facts(self, transcript: Transcript) -> dict[str, str]:

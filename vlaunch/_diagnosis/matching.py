@@ -101,7 +101,7 @@ def match_complaint(incident: Incident, catalogue: Catalogue, launch: Scene, *, 
     text = Text(report.first.text[:_GUESS_REACH])
     signs = (*lists["complaints"], *(lists["demands"] if alone else ()))
     complains, goes_on = (any(word in text.folded for word in words) for words in (signs, lists["recoveries"]))
-    if report.is_exception or report.first.level == "WARNING" or goes_on or not complains:
+    if report.is_exception or report.first.level == "WARNING" or report.in_warning or goes_on or not complains:
         return None
     scene = replace(launch, text=text, phase=incident.phase)
     is_an_assertion = alone and text.folded.startswith("assert")
@@ -172,8 +172,11 @@ def _first_match(signatures: Sequence[Entry], message: str, scene: Scene) -> tup
 def _applies(signature: Entry, scene: Scene) -> bool:
     if Trait.FITS_ANY_CONNECTION in signature.traits and _calls_a_peer(scene):
         return False
+    if first_found(signature.unless, scene.text):
+        return False
+    # An import on the way does not name a failure, though a case may cure one that it meets, such as a full disk.
     when = signature.when
-    return not first_found(signature.unless, scene.text) and (not when or signature.meets(when, scene))
+    return not when or signature.meets(when, scene if signature.from_user else scene.without_imports)
 
 
 def _calls_a_peer(scene: Scene) -> bool:

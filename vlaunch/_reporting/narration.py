@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from vlaunch._logs import only_announces
+from vlaunch._logs import PYDANTIC_OPENINGS, only_announces
 from vlaunch._types import events
 from vlaunch._types.cause import Cause, Phase
 from vlaunch._types.change import Change
@@ -224,7 +224,7 @@ def _evidence(cause: Cause) -> Iterator[Line]:
 
 def _needs_the_next(text: str) -> bool:
     """PyTorch gives its reason after a comma, and pydantic the name of a field on a line of its own."""
-    is_about_a_field = "[type=" in text and not text.startswith(("Value error", "Assertion failed"))
+    is_about_a_field = "[type=" in text and not text.startswith(PYDANTIC_OPENINGS)
     return only_announces(text) or text.endswith(",") or is_about_a_field
 
 
