@@ -126,12 +126,8 @@ def inventory_of(situation: Situation) -> Inventory:
 def vet(situation: Situation, port_is_ours: bool = False) -> list[tuple[tuple[Finding, ...], Step]]:
     """Preflight and decide in turn, since one cure can uncover the next finding. Only the last step can be a stop."""
     rounds, facts = [], with_surroundings(situation.facts, situation.plan.launch)
-    if port_is_ours:
-        facts = replace(facts, surroundings=facts.surroundings._replace(busy_port=None))
-    if situation.history.has_served and (fault := facts.surroundings.certificate_fault):
-        # The pair did load, so it may be halfway through a rotation, and vLLM reads it only after the model.
-        doubted = fault._replace(is_certain=False)
-        facts = replace(facts, surroundings=facts.surroundings._replace(certificate_fault=doubted))
+    around = facts.surroundings._replace(files_have_served=situation.history.has_served)
+    facts = replace(facts, surroundings=around._replace(busy_port=None) if port_is_ours else around)
     if facts.model.may_be_stale and any(item.severity == "fatal" for item in preflight(situation.plan.launch, facts)):
         facts = with_newest_model(facts, situation.plan.launch)
     situation = replace(situation, facts=facts)

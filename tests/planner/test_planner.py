@@ -39,6 +39,12 @@ def test_fallbacks_chain():
     assert list(map(str, last.changes)) == ["--max-model-len 8192 → 2048"]
 
 
+def test_a_setting_that_moved_twice_is_in_force_once_with_its_last_cost():
+    *_, last = steps("m -sc {} --max-model-len 8192", [kv(fit_length=4096), SPECULATIVE, kv(fit_length=2048)])
+    _, length = last.plan.in_force
+    assert (list(map(str, length.changes)), length.cost) == (["--max-model-len 8192 → 2048"], last.applied[0].cost)
+
+
 def test_a_useless_lever_is_taken_back_and_each_has_a_turn_before_any_has_two():
     assert launches("m", [OOM] * 7) == [
         "m --gpu-memory-utilization 0.82",

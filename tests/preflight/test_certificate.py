@@ -61,3 +61,13 @@ def test_a_pair_that_has_served_is_not_refused_in_the_middle_of_a_rotation(folde
     findings = (finding for situation in (first, again) for finding in vet(situation)[0][0])
 
     assert [item.severity for item in findings if item.cause.id == "certificate-unusable"] == ["fatal", "warning"]
+
+
+@pytest.mark.parametrize("flag", ["--ssl-certfile", "--chat-template"])
+@pytest.mark.parametrize(("have_served", "severity"), [(False, "fatal"), (True, "warning")])
+def test_nor_is_a_file_that_has_served_and_is_gone_for_now(flag, have_served, severity):
+    facts = Facts(machine(), vllm(), surroundings=Surroundings(missing_files=(flag,), files_have_served=have_served))
+
+    findings = preflight(launch_of("m", flag, "gone"), facts)
+
+    assert [item.severity for item in findings if "gone" in item.cause.evidence[0].text] == [severity]

@@ -272,14 +272,12 @@ def test_the_evidence_that_is_shown_says_what_went_wrong(message, shown):
     assert [line.partition("evidence: ")[2] for line in said.splitlines() if "evidence: " in line] == shown
 
 
-def test_a_cost_is_told_once_and_only_while_it_is_true():
+def test_a_cost_is_told_once():
     def step(fallback, flag, cost):
         return replace(SHORTER, fallback=fallback, changes=(replace(SHORTER.changes[0], name=flag),), cost=cost)
 
-    lengths = [step("lower-context", "--max-model-len", f"{length} tokens") for length in (4096, 2048)]
-    drops = [step("drop-rejected-setting", flag, "may be slower") for flag in ("--block-size", "--enable-dbo")]
-    steps = (*lengths, *drops)
+    steps = tuple(step("drop-rejected-setting", flag, "may be slower") for flag in ("--block-size", "--enable-dbo"))
 
     said = text([*until(START, 59), (60, events.FellBack(steps, (), steps, "failure")), (61, LAUNCHED), (70, READY)])
 
-    assert re.findall(r"cost: +(.*)", said) == ["2048 tokens [lower-context]", "may be slower [drop-rejected-setting]"]
+    assert re.findall(r"cost: +(.*)", said) == ["may be slower [drop-rejected-setting]"]

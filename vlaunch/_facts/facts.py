@@ -33,6 +33,8 @@ class Surroundings(NamedTuple):
     missing_files: tuple[str, ...] = ()
     """The flags that name them."""
     certificate_fault: CertificateFault | None = None
+    files_have_served: bool = False
+    """Then a fault in one may be a rotation that is halfway, and over by the time that vLLM reads it."""
 
 
 class Preloads(NamedTuple):

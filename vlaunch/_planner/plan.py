@@ -27,6 +27,11 @@ class Move:
     def fallback(self) -> str:
         return self.concession.fallback
 
+    def counted_from(self, earlier: "Move") -> "Move":
+        starts = {change.name: change.from_ for change in earlier.concession.changes}
+        changes = tuple(replace(item, from_=starts.get(item.name, item.from_)) for item in self.concession.changes)
+        return replace(self, concession=replace(self.concession, changes=changes))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -51,8 +56,18 @@ class Plan:
         return cls(launch, launch, command_known, command_known if environment_known is None else environment_known)
 
     @property
+    def net_moves(self) -> tuple[Move, ...]:
+        """Where a fallback has moved the same settings again, one move: only its last cost is still true."""
+        net: dict[object, Move] = {}
+        for move in self.moves:
+            key = (move.fallback, *(edit.path for edit in move.edits)) if move.edits else move.concession
+            earlier = net.pop(key, None)
+            net[key] = move.counted_from(earlier) if earlier else move
+        return tuple(net.values())
+
+    @property
     def in_force(self) -> tuple[Concession, ...]:
-        return tuple(move.concession for move in self.moves)
+        return tuple(move.concession for move in self.net_moves)
 
     @property
     def tried(self) -> tuple[Concession, ...]:

@@ -97,11 +97,13 @@ def parsers(launch: Launch, facts: Facts) -> Iterator[Note]:
 
 
 def files(launch: Launch, facts: Facts) -> Iterator[Note]:
+    lasting = not facts.surroundings.files_have_served
     for flag in facts.surroundings.missing_files:
         rule = "command:missing-template" if flag == "--chat-template" else "command:missing-file"
-        yield Note(rule, f"{flag} names {launch.command.get(flag)}, which does not exist.", True)
+        yield Note(rule, f"{flag} names {launch.command.get(flag)}, which does not exist.", lasting)
     if fault := facts.surroundings.certificate_fault:
-        yield Note("command:certificate", f"The certificate and its key do not load: {fault.reason}.", fault.is_certain)
+        detail = f"The certificate and its key do not load: {fault.reason}."
+        yield Note("command:certificate", detail, lasting and fault.is_certain)
 
 
 def ignored_cache_size(launch: Launch, facts: Facts) -> Iterator[Note]:

@@ -194,9 +194,7 @@ def _ready(status: Status) -> Iterator[Line]:
 
 
 def _costly(status: Status) -> Iterable[Concession]:
-    """Where one fallback has moved the same settings twice, only its last cost is still true."""
-    last = {(item.fallback, *(change.name for change in item.changes)): item for item in status.in_force}
-    return {(item.fallback, item.cost): item for item in last.values() if item.cost}.values()
+    return {(item.fallback, item.cost): item for item in status.in_force if item.cost}.values()
 
 
 def named(cause: Cause) -> str:

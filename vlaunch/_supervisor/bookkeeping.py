@@ -49,7 +49,7 @@ def note_service(serving: Configuration, journal: Journal) -> None:
     plan = serving.situation.plan
     remember(serving.situation, journal, worked=True)
     journal.served(partial(inventory_of, serving.situation), serving.settings.name)
-    concessions = [(move.concession, move.cause) for move in plan.moves]
+    concessions = [(move.concession, move.cause) for move in plan.net_moves]
     journal.concede(concessions, own_lines(serving.asked.command, plan.origin, plan.launch))
 
 
