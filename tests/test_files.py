@@ -11,7 +11,7 @@ CHARACTERS = st.characters(exclude_characters="\0\r\ufeff\ufffe", exclude_catego
 
 
 def test_unicode_is_read_exactly_whatever_it_says(tmp_path):
-    @settings(derandomize=True, deadline=None, max_examples=60)
+    @settings(max_examples=60)
     @given(st.sampled_from("#[a\n"), st.text(CHARACTERS, max_size=20))
     @example("#", " coding: cp1252 █")
     @example("é", "=1")

@@ -52,7 +52,7 @@ def launch_with(place, text, folder):
 
 @pytest.mark.parametrize(("place", "text"), PLACES)
 def test_a_planted_secret_is_in_nothing_that_is_rendered(tmp_path, place, text):
-    @settings(derandomize=True, deadline=None, max_examples=4, database=None)
+    @settings(max_examples=4, database=None)
     @given(st.text("aZ7_.~", min_size=4, max_size=20).map("x9{}Qz".format))
     def stays_hidden(secret):
         launch = launch_with(place, text.replace("SECRET", secret), tmp_path)

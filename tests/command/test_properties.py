@@ -9,7 +9,7 @@ from vlaunch._command import Command, Launch, Redactor, changes_between, load_co
 from vlaunch._command.config_file import config_arguments
 from vlaunch._types.errors import UserError
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150)
+seeded = settings(max_examples=150)
 PIECES = [
     "-",
     "--",

@@ -2,7 +2,7 @@ import re
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from vlaunch._catalogue.pattern import Pattern, Text
@@ -51,7 +51,6 @@ def test_no_expression_that_reads_a_log_has_an_unbounded_repeat():
     assert max(map(longest_match, [*expressions, line_filter.passing, line_filter.marked])) < 2000
 
 
-@settings(derandomize=True, deadline=None)
 @given(
     st.lists(st.sampled_from(["*", "^", "{a}", "{b...}", "{", "}", "\\", "(?=(", "]", "-", ".", "1", "é"]), max_size=8)
 )

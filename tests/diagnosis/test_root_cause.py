@@ -331,7 +331,7 @@ PIECES += [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(max_examples=150)
 @given(st.lists(st.tuples(st.sampled_from(PIECES).map(str.encode) | st.binary(max_size=20), st.sampled_from([1, 2]))))
 def test_any_output_gets_an_answer(chunks):
     analyzer = Analyzer(CATALOGUE)

@@ -205,7 +205,7 @@ def test_any_file_is_refused_in_words_or_can_be_applied(saved):
     ]
     scalars = st.sampled_from(words) | st.text(max_size=4) | st.integers() | st.booleans() | st.floats(allow_nan=False)
 
-    @settings(derandomize=True, deadline=None, max_examples=150)
+    @settings(max_examples=150)
     @given(st.dictionaries(st.sampled_from(paths), scalars | st.lists(scalars, max_size=3), max_size=3))
     def survives(entries):
         path = saved("".join(f"{key} = {json.dumps(value)}\n" for key, value in entries.items()))

@@ -71,7 +71,7 @@ FRAGMENTS = [b"GET ", b"HEAD ", b"/livez ", b"* ", b"HTTP/1.1", b"HTTP/2.0", b"\
 FRAGMENTS += [b"GET / HTTP/1.1\r\n", b"Upgrade: h2c\r\n", b"Expect: 100-continue\r\n", b"Transfer-Encoding: x\r\n"]
 
 
-@settings(derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=8), min_size=1, max_size=8).map(b"".join))
 def test_any_bytes_get_an_http_reply(served, data):
     assert exchange(served, data).startswith(b"HTTP/1.1 " if data else b"")

@@ -147,7 +147,7 @@ def test_the_samples_cover_every_kind_of_event():
     assert {type(event) for event in EVENTS} == set(events.Event.__subclasses__())
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from(EVENTS), max_size=25), st.booleans(), st.sampled_from(["console", "json"]))
 def test_no_order_of_events_breaks_a_consumer(sequence, quiet, log_format):
     reporter, said = tell(enumerate(sequence), terminal=quiet, quiet=quiet, log_format=log_format)

@@ -88,7 +88,7 @@ def test_version_and_hardware(text, expected):
     assert (origin.version and str(origin.version), origin.platform, origin.arch) == expected
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(max_examples=150)
 @given(st.lists(st.sampled_from([*"{}[]()<>,:='\"\\\0 -", "'model'", "1e999", "A.B", "None", "f(", ", ", "\ud800"])))
 def test_any_printed_text_gives_words_or_nothing(parts):
     for lead in ("non-default args: {'model': ", "args: Namespace(model=", "vllm serve a/b "):

@@ -200,7 +200,7 @@ def test_a_folder_of_format_1_still_opens(store, folder, troubles):
     assert troubles == []
 
 
-@settings(derandomize=True, deadline=None, max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(
     st.sampled_from(sorted(FORMAT_1.rglob("*.json"))),
     st.integers(0, 99),

@@ -42,7 +42,7 @@ def test_other_kinds_of_file(tmp_path):
 def test_damage_never_raises(tmp_path):
     sound = elf(needed=["libc.so.6"], rpath="$ORIGIN")
 
-    @settings(derandomize=True, deadline=None, max_examples=200)
+    @settings(max_examples=200)
     @given(st.dictionaries(st.integers(0, len(sound) - 1), st.integers(0, 255), max_size=8))
     def survives(damage):
         write(tmp_path, {"a.so": bytes(damage.get(at, byte) for at, byte in enumerate(sound))})

@@ -173,7 +173,7 @@ def test_damaged_files_never_raise(tmp_path):
     sound = version_2("/a", {"a/memory.max": GIB, "a/memory.stat": "anon 1", "a/cpu.max": "1 2", "a/memory.events": ""})
     pieces = st.sampled_from([*"0:/ \n-\0²", "..", "max", " kB", "\\040", "\\000", " - cgroup2 ", "9" * 30, V2_MOUNT])
 
-    @settings(derandomize=True, deadline=None, max_examples=100)
+    @settings(max_examples=100)
     @given(st.dictionaries(st.sampled_from(sorted(sound)), st.lists(pieces).map("".join), max_size=3))
     def survives(damage):
         write(tmp_path, {**sound, **damage})

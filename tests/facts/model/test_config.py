@@ -151,7 +151,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@settings(database=None)
 @given(st.dictionaries(KEYS, VALUES, max_size=4))
 def test_any_configuration_gives_plausible_facts(changes):
     config = LLAMA | BLOCK_FP8 | changes

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.facts.model.folders import header_of, layer
 from vlaunch._facts.model.safetensors import MAX_HEADER_BYTES, Damaged, read_header
 
-seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+seeded = settings(max_examples=100, database=None)
 HEADER, SIZE = header_of(layer(0) | layer(1, 7, "F32"))
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["BF16", ""]),
