@@ -33,6 +33,7 @@ def added(tmp_path):
         (["xgrammar==0.2.8"], "0.1.11", True),
         (["no requirement at all", 'xgrammar==0.2.8; python_version >= "3"'], "0.1.11", True),
         (["xgrammar==0.2.8"], "0.2.8+cpu", False),
+        (["xgrammar==0.2.8+cpu"], "0.2.8", False),
         (["xgrammar==0.2.8"], "0.2.8a0+vendor", False),
         (["xgrammar==0.2.8"], "no.version", False),
         (['xgrammar==0.2.8; extra == "bench"'], "0.1.11", False),

@@ -6,6 +6,7 @@ from importlib.metadata import Distribution, distributions
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from vlaunch._facts.host.distribution import own_records
@@ -44,8 +45,9 @@ def unmet_requirements(install: Install, modules: Collection[str]) -> list[Unmet
 
 
 def _suits(version: str, wanted: Requirement) -> bool:
-    """Vendors' images hold their own early build of the pinned release, such as 2.9.0a0+abc."""
-    return any(wanted.specifier.contains(form, prereleases=True) for form in (version, Version(version).base_version))
+    """Vendors and conda have their own builds of the pinned release: 2.9.0a0+abc or 2.9.0 for 2.9.0+cpu."""
+    releases = SpecifierSet(",".join(str(item).partition("+")[0] for item in wanted.specifier), prereleases=True)
+    return version in releases or Version(version).base_version in releases
 
 
 def _provides(package: Distribution, modules: Collection[str]) -> bool:
