@@ -80,6 +80,33 @@ def test_a_setting_goes_only_if_some_backend_would_then_do(reasons, expected):
     assert first_step(log, "m --kv-cache-dtype fp8") == expected
 
 
+@pytest.mark.parametrize(
+    ("frame", "line", "expected"),
+    [
+        ("v1/worker/mamba_utils.py:preprocess_mamba", "m -sc {}", "m -sc '{}' --no-enable-prefix-caching"),
+        ("v1/a.py:f", "m -sc {}", "m"),
+        ("v1/a.py:f", "m", "stop"),
+    ],
+)
+def test_without_triton_a_launch_loses_only_what_needs_it(frame, line, expected):
+    log = engine_failure("TypeError: 'function' object is not subscriptable", frame)
+    assert first_step(log, line, platform="cpu") == expected
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        ({"platform": "rocm", "arch": "gfx942"}, "VLLM_ROCM_USE_AITER=1 m"),
+        ({"platform": "cuda", "arch": "sm75"}, "stop"),
+        ({"platform": "cuda"}, "stop"),
+        ({"platform": "cpu"}, "stop"),
+    ],
+)
+def test_a_hint_for_rocm_is_followed_only_there(machine, expected):
+    error = "ValueError: No MXFP4 MoE backend supports the deployment: AITER is off, set VLLM_ROCM_USE_AITER=1"
+    assert first_step(engine_failure(error), **machine) == expected
+
+
 def test_a_cache_that_stays_fp8_without_the_flag_is_then_set_to_16_bits():
     still, gone = (cause("unquantized-kv-cache", cache_type=kind) for kind in ("fp8", "auto"))
     assert launches("m --kv-cache-dtype fp8", [still, still]) == ["m", "m --kv-cache-dtype bfloat16"]

@@ -92,9 +92,12 @@ def test_a_components_error_skips_the_restart_until_a_request_was_answered(befor
 
 
 @pytest.mark.parametrize(("on_trial", "expected"), [(True, Outlook.REPEATS), (False, Outlook.MAY_PASS)])
-def test_only_our_own_first_request_proves_a_components_error(on_trial, expected):
+@pytest.mark.parametrize(
+    ("error", "frame"), [("TypeError: odd", ATTENTION), ("AssertionError: requires BF16", "v1/a.py:f")]
+)
+def test_only_our_own_first_request_proves_a_components_error(error, frame, on_trial, expected):
     analyzer = Analyzer(CATALOGUE, serving=True, on_trial=on_trial)
-    analyzer.feed(failed_step("TypeError: odd", ATTENTION).encode())
+    analyzer.feed(failed_step(error, frame).encode())
     assert analyzer.cause().outlook is expected
 
 

@@ -55,6 +55,14 @@ def test_a_lone_value_stands_for_a_list_of_one(file):
     assert analyze(engine_failure(LINE), catalogue=load_catalogue(file)).cause().fallbacks == ("eager-mode",)
 
 
+@pytest.mark.parametrize(("size", "advice"), [("256", "Halve 256."), ("8", "Set ACME_TILE=128.")])
+def test_a_case_may_have_advice_of_its_own(file, size, advice):
+    file.write_text(f'{EXAMPLE}\n[[signature.case]]\ntext = "256"\nadvice = "Halve {{size}}."\n')
+    log = engine_failure(f"RuntimeError: acme_gemm: tile {size} does not fit")
+
+    assert analyze(log, catalogue=load_catalogue(file)).cause().advice == advice
+
+
 def test_a_users_line_is_read_in_a_flood(file):
     log = "chatter\n" * 5000 + "acme_gemm: tile 8 does not fit\n"
 

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
@@ -75,6 +75,10 @@ def _draft(name, model, flags="", crash="", **keys):
     return Case(
         f"draft-{name}", model, f"-sc '{json.dumps(config)}' {flags}", crash=crash, keeps="--speculative-config"
     )
+
+
+def _connector(name, **keys):
+    return f"--kv-transfer-config '{json.dumps({'kv_connector': name, 'kv_role': 'kv_both', **keys})}'"
 
 
 def _fp8_cache(name, model, flags=""):
@@ -158,6 +162,16 @@ ON_TWO_CARDS = (
     Case(
         "old-compilation-keys", "dense", "-cc.level 3 " + " ".join(f"-cc.pass_config.{key} false" for key in OLD_PASSES)
     ),
+    Case("removed-passes", "dense", "-tp 2 -cc.pass_config.enable_sp true -cc.pass_config.enable_async_tp true"),
+    Case("removed-connector-keys", "dense", _connector("ExampleConnector", kv_rank=0), keeps="--kv-transfer-config"),
+    Case("removed-grammar-key", "dense", "--structured-outputs-config.disable_fallback true"),
+    replace(_draft("removed-key", "mla+mtp", disable_padded_drafter_batch=True), since="0.36"),
+    *(Case(f"connector-{kind}", kind, _connector("ExampleConnector"), ()) for kind in ("hybrid", "speech")),
+    Case("window-as-limit", "wide-heads", "--disable-sliding-window --max-model-len 8192"),
+    Case("balancing-awq", "moe:awq", "-tp 2 -ep --enable-eplb", ("-tp 2 -ep",), keeps="--enable-expert-parallel"),
+    Case("routed-experts-dense", "dense", "--enable-return-routed-experts", (), since="0.36"),
+    Case("prefill-context-parallel", "wide-heads", "-pcp 2"),
+    Case("float32-mla", "mla", "--dtype float32"),
     Case("microbatches-alone", "dense", "--enable-dbo"),
     Case("microbatch-schedule", "dense", "--enable-dbo --dbo-schedule all-reduce-overlap", since="0.36"),
     Case("prefill-hold-alone", "dense", "--enable-prefill-hold", since="0.36"),

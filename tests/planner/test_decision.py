@@ -6,7 +6,7 @@ from tests.diagnosis.logs import analyze
 from vlaunch._command import Command, Launch
 from vlaunch._planner import Failure, History, Plan, Policy, Situation, decide, memory_of, replayed
 from vlaunch._planner.decision import RECURRENCE_SECONDS, REFILL_SECONDS
-from vlaunch._types.cause import Category, Cause, Finding, Outlook
+from vlaunch._types.cause import Category, Cause, Finding, Mark, Outlook
 from vlaunch._types.errors import Exit
 
 PLAN = Plan.start(Launch(Command.parse(["m", "--speculative-config", "{}"])))
@@ -145,6 +145,7 @@ def test_the_plain_launch_is_left_to_the_next_run_when_the_attempts_are_used_up(
         (DRAFT, None, False),
         (CRASH, None, True),
         (replace(CRASH, id="killed"), None, False),
+        (CRASH.marked(Mark.LASTING), None, False),
         (CRASH, 1.0, False),
         (ODD, 1.0, True),
     ],

@@ -630,6 +630,13 @@ CASES = {
             f"""m {COMPILE} '{{"compile_ranges_endpoints": [8]}}'""",
         ),
         ("m -ac.use_cudnn_prefill true", {"refused_flag": "--attention-config"}, ANY, "m"),
+        ("m -ac.use_prefill_decode_attention true", {"refused_flag": "--attention-config"}, on("0.24.0"), None),
+        (
+            "m -cc.pass_config.enable_async_tp true",
+            {"refused_flag": COMPILE},
+            on("0.24.0"),
+            """m -cc '{"pass_config": {"fuse_gemm_comms": true}}'""",
+        ),
         ("m -ac.use_non_casual true", {"refused_flag": "--attention-config"}, ANY, None),
         ("m -cc.level 2 -cc.mode 0", {"refused_flag": COMPILE}, ANY, """m -cc '{"mode": 0}'"""),
         (

@@ -167,6 +167,12 @@ def test_opposite_fixes_do_not_oscillate():
     assert launches("m -tp 2 -ep", [DENSE, experts]) == ["m -tp 2", "stop"]
 
 
+def test_a_model_without_a_pipeline_is_not_offered_a_longer_one():
+    heads = cause("tensor-to-pipeline", "parallel-layout", "heads")
+    none = cause("pipeline-to-tensor", "parallel-layout", "no-pipeline")
+    assert launches("m -tp 8", [heads, none]) == ["m -tp 4 --pipeline-parallel-size 2", "stop"]
+
+
 def test_a_profile_lengthens_only_a_ladder_that_exists():
     target = on(ladders={"communication": ("disable-p2p",)})
     causes = [cause("disable-custom-all-reduce", "communication")] * 3

@@ -115,6 +115,7 @@ class Case(Condition):
     """Another ladder for particular circumstances."""
 
     fallbacks: OneOrMore[str] = ()
+    advice: _Words = ""
     outlook: Outlook | None = None
 
 
@@ -158,7 +159,7 @@ class Signature(Table):
             id=self.id,
             category=self.category,
             summary=fill(self.summary, values),
-            advice=fill(self.advice, values),
+            advice=fill(ladder.advice or self.advice, values),
             evidence=tuple(evidence),
             fallbacks=ladder.fallbacks,
             values=values,
@@ -223,7 +224,8 @@ class _Checked(Signature):
         for fallback in self.all_fallbacks:
             require_among(fallback, FALLBACKS, "fallbacks" if fallback in self.fallbacks else "case")
         taken = {*self.defaults, *(name for pattern in (*self.patterns, *self.values) for name in pattern.names)}
-        for key, template in (("summary", self.summary), ("advice", self.advice)):
+        of_cases = (("case", case.advice) for case in self.case)
+        for key, template in (("summary", self.summary), ("advice", self.advice), *of_cases):
             for name in re.findall(VALUE, template):
                 if name not in taken:
                     raise Mistake(f"uses {{{name}}}, which no pattern takes{did_you_mean(name, taken)}", key)

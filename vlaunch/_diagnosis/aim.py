@@ -10,6 +10,7 @@ from vlaunch._catalogue.components import Component, opt_ins_after, parts
 from vlaunch._catalogue.fallbacks import FALLBACKS
 from vlaunch._catalogue.pattern import Text, first_found
 from vlaunch._catalogue.signature import Entry, Role, Scene, Trait
+from vlaunch._diagnosis.refusals import no_attention_can_serve
 from vlaunch._logs.validation import without_echo
 from vlaunch._types.cause import Category, Cause, Mark, Phase
 
@@ -20,7 +21,6 @@ _OUTSIDE_THE_ENGINE = (Phase.IMPORTING, Phase.CONFIGURING, Phase.STARTING_API)
 _ABOUT_A_MODEL = (Category.MODEL, Category.HARDWARE, Category.INSTALL)
 # From here on, a message lists what would be right.
 _LISTED = re.compile(r"Supported architectures|available parameters")
-_REASONS = re.compile(r"No valid attention backend found.{0,2000}? Reasons: \{([^{}]{1,9000})\}")
 _SWITCHES = ("--no-", "--enable-", "--disable-")
 _NAMED = re.compile(
     r"(?P<asks>\b(?i:set|setting|use|pass|passing|add|try|export|requires|needs?|via|(?:it|aiter|vllm|run) with)"
@@ -36,7 +36,8 @@ def aimed(cause: Cause, entry: Entry, scene: Scene) -> Cause:
     opt_ins = () if scene.phase in _OUTSIDE_THE_ENGINE else opt_ins_after(entry)
     cause = cause.marked(Mark.NAMED_FOR_A_FLAG) if entry.when and entry.when.flags else cause
     is_the_drafts = entry.component == "draft" or "draft_frames" in cause.values
-    ladder = () if _refuses_all_for_good(message) and not is_the_drafts else dict.fromkeys([*cause.fallbacks, *opt_ins])
+    is_hopeless = no_attention_can_serve(message.original) and not is_the_drafts
+    ladder = () if is_hopeless else dict.fromkeys([*cause.fallbacks, *opt_ins])
     return replace(cause, fallbacks=tuple(ladder))
 
 
@@ -55,13 +56,6 @@ def under_its_component(cause: Cause, entry: Entry, catalogue: Catalogue) -> Cau
     named = own.cause(cause.evidence, cause.values)
     cause = cause.marked(Mark.UNRECOGNISED) if entry.category is Category.UNKNOWN else cause
     return replace(cause, id=named.id, category=named.category, summary=named.summary, advice=named.advice)
-
-
-def _refuses_all_for_good(message: Text) -> bool:
-    """vLLM lists its reasons against each backend, and one that no setting lifts is among each's."""
-    listed = _REASONS.search(message.original)
-    reasons = re.findall(r"\w: \[([^]]*)", listed[1]) if listed else []
-    return bool(reasons) and all(first_found(parts().lasting_reasons, Text(text)) for text in reasons)
 
 
 def _without_what_never_ran(cause: Cause, entry: Entry, scene: Scene) -> Cause:

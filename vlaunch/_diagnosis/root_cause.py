@@ -11,6 +11,7 @@ from vlaunch._diagnosis.builds import compilers_complaint
 from vlaunch._diagnosis.markers import load_markers
 from vlaunch._diagnosis.matching import Match
 from vlaunch._diagnosis.packages import with_packages
+from vlaunch._diagnosis.refusals import telling_reasons
 from vlaunch._diagnosis.standstill import last_wait
 from vlaunch._diagnosis.transcript import Incident, Transcript
 from vlaunch._types.cause import Category, Cause, Evidence, Mark, Outlook, Phase
@@ -61,14 +62,15 @@ def cause_of(ranked: Sequence[Match], facts: Mapping[str, str], transcript: Tran
     evidence = _distinct([*_distinct(root.evidence)[:2], *(match.evidence[0] for match in ranked), *root.evidence])
     if complaint := compilers_complaint(root, transcript.incidents, _NEARBY_LINES):
         evidence = _distinct([complaint, *evidence])
-    cause = root.signature.cause(evidence[:3], {**facts, **root.values}, root.scene)
+    refusals = telling_reasons("\n".join(line.text for line in root.incident.report.lines))
+    cause = root.signature.cause(evidence[:3], {**facts, **refusals, **root.values}, root.scene)
     if not root.signature.from_user:
         cause = under_its_component(aimed(cause, root.signature, root.scene), root.signature, catalogue)
         if root.signature.role is Role.GUESS or Trait.HINTS_AT_VERSIONS in root.signature.traits:
             cause = with_packages(cause, root.scene)
     is_missing = Trait.OUTLASTS_A_RESTART in root.signature.traits and root.incident.in_engine
     if is_missing or _fails_any_request(root, cause, transcript):
-        return cause.marked(Mark.LASTING)
+        return replace(cause.marked(Mark.LASTING), outlook=Outlook.REPEATS)
     # This command has already served. Only an exact cause with a cure is a reason not to run it again.
     # For one that has never answered, a symptom is enough, as in any failed start.
     proofs = (Role.CAUSE, Role.SYMPTOM) if transcript.on_trial else (Role.CAUSE,)
@@ -82,7 +84,9 @@ def _fails_any_request(root: Match, cause: Cause, transcript: Transcript) -> boo
     """A known component raised an error in a request, and nothing shows that the server ever answered one."""
     is_first = cause.phase is Phase.SERVING and (transcript.on_trial or transcript.phase is not Phase.SERVING)
     is_placed = cause.values.get("component", root.signature.component) not in (None, "unknown")
-    return is_first and is_placed and cause.outlook is Outlook.REPEATS and bool(cause.fallbacks)
+    # A guess hopes for a restart because of a client's odd request, and ours is none.
+    repeats = cause.outlook is Outlook.REPEATS or (transcript.on_trial and root.signature.role is Role.GUESS)
+    return is_first and is_placed and repeats and bool(cause.fallbacks)
 
 
 def _distinct(evidence: Sequence[Evidence]) -> list[Evidence]:

@@ -130,7 +130,7 @@ def _may_come_from_forking(failure: Failure) -> bool:
     """A bad fork crashes or deadlocks while it starts. It is not killed or locked out by another."""
     cause = failure.cause
     by_another = is_found_by(cause, "ending:signal") or is_found_by(cause, "wait:lock")
-    at_the_start = failure.served_seconds is None and not by_another
+    at_the_start = failure.served_seconds is None and not (by_another or cause.has(Mark.LASTING))
     is_unknown = cause.category is Category.UNKNOWN or cause.has(Mark.UNRECOGNISED)
     return is_unknown or (at_the_start and cause.category in (Category.CRASH, Category.HANG))
 

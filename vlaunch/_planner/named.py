@@ -62,7 +62,8 @@ def follow_advice(now: Case) -> Iterator[Option]:
 
 
 def _is_futile(now: Case, name: str, value: str) -> bool:
-    futile = (advice for advice, cards in knowledge()["futile-advice"].items() if is_among(now.facts.arch or "", cards))
+    device = now.facts.arch or now.facts.build or now.facts.assumed.platform or ""
+    futile = (advice for advice, devices in knowledge()["futile-advice"].items() if is_among(device, devices))
     return is_among(f"{name}={value}", futile)
 
 

@@ -74,7 +74,9 @@ def _answer(plan: Plan, cause: Cause, policy: Policy, facts: Facts, unlaunched: 
     guilty = None if unlaunched else culprit(known, cause)
     routes = [(known, cause)]
     if guilty:
-        harmful = set() if FALLBACKS[guilty.fallback].persistent else {guilty.fallback, *undoing(guilty)}
+        fallback = FALLBACKS[guilty.fallback]
+        may_go_on = fallback.persistent and fallback.opposite not in cause.fallbacks
+        harmful = set() if may_go_on else {guilty.fallback, *undoing(guilty)}
         known = replace(known, refused=known.refused | rejected_words(guilty, cause) | harmful)
         # The original cause goes on without the move; failing that, the new one may have a cure of its own.
         routes = [(known.without(guilty), guilty.cause), (known, cause)]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vlaunch._command import Command, Launch
 from vlaunch._command.removed import removals_by_name, removed_names, replacement_for
@@ -47,10 +48,10 @@ def translate_old_value(now: Case) -> Iterator[Option]:
     flag = now.cause.values.get("refused_flag", "").partition("/")[0]
     if flag == "--limit-mm-per-prompt":
         yield Option(tuple(_limits_as_json(now, flag)))
-    elif flag == "--compilation-config":
-        yield Option((*_compilation_as_json(now, flag), *_removed_keys(now, flag)))
-    elif flag == "--attention-config":
-        yield Option(tuple(_removed_keys(now, flag)), "vLLM chooses the kernels")
+    elif flag in knowledge()["removed-keys"]:
+        renamed = tuple(_compilation_as_json(now, flag)) if flag == "--compilation-config" else ()
+        dropped = _without_removed_keys(now, flag)
+        yield replace(dropped, edits=(*renamed, *dropped.edits))
 
 
 def _limits_as_json(now: Case, flag: str) -> Iterator[Edit]:
@@ -67,16 +68,25 @@ def _compilation_as_json(now: Case, flag: str) -> Iterator[Edit]:
     for old, names in knowledge()["renamed-keys"].items():
         if (value := now.key(f"{flag}.{old}")) is not None and now.accepts(f"{flag}.{names[0]}"):
             yield Edit(flag, None, old)
-            yield from (Edit(flag, value, new) for new in names if now.key(f"{flag}.{new}") is None)
+            kept = (new for new in names if not _is_gone(now, flag, new))
+            yield from (Edit(flag, value, new) for new in kept if now.key(f"{flag}.{new}") is None)
 
 
-def _removed_keys(now: Case, flag: str) -> Iterator[Edit]:
-    instead: dict[str, str] = {}
-    for old, cases in knowledge()["removed-keys"][flag].items():
-        if (value := now.key(f"{flag}.{old}")) is not None:
-            yield Edit(flag, None, old)
-            instead = cases.get("false" if str(value).lower() in _FALSE else "true", {}) | instead
-    yield from (Edit(flag, to, new) for new, to in instead.items() if now.key(f"{flag}.{new}") is None)
+def _without_removed_keys(now: Case, flag: str) -> Option:
+    edits, costs, instead = [], [], dict[str, str]()
+    for old, entry in knowledge()["removed-keys"][flag].items():
+        if (value := now.key(f"{flag}.{old}")) is not None and _is_gone(now, flag, old):
+            is_off = str(value).lower() in _FALSE
+            edits.append(Edit(flag, None, old))
+            costs += [entry["cost"]] if "cost" in entry and not is_off else []
+            instead = entry.get("false" if is_off else "true", {}) | instead
+    edits += (Edit(flag, to, new) for new, to in instead.items() if now.key(f"{flag}.{new}") is None)
+    return Option(tuple(edits), "; ".join(dict.fromkeys(costs)))
+
+
+def _is_gone(now: Case, flag: str, key: str) -> bool:
+    entry = knowledge()["removed-keys"][flag].get(key)
+    return bool(entry) and not now.facts.release.before(entry["gone"])
 
 
 def _rejected(now: Case) -> Command:

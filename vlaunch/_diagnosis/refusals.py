@@ -1,0 +1,46 @@
+"""vLLM's reasons against each backend or kernel, which it lists when it has tried them all."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from vlaunch._catalogue.components import parts
+from vlaunch._catalogue.pattern import Text, first_found
+
+# For attention, experts and linear layers: where the list begins, and one name with its reason.
+_LISTS = {
+    re.compile(r"backend found.{0,2000}? Reasons: \{", re.DOTALL): re.compile(r"(\w{1,60}): \[([^]]{1,500})\]"),
+    re.compile(r"Unsupported reasons: "): re.compile(r"backend: (\w{1,60}), reason: ([^;\n]{1,500})"),
+    re.compile(r"linear layer\. Reasons:"): re.compile(
+        r"^ *(\w{1,60}Kernel):? (?:cannot implement due to: )?(.{1,500})", re.MULTILINE
+    ),
+}
+_MOST_READ = 12000
+_MOST_TOLD = 3
+_LONGEST_REASON = 160
+
+
+def no_attention_can_serve(message: str) -> bool:
+    """Against each backend there is a reason that no setting lifts."""
+    reasons = [reason for _, reason in _refusals(message)] if "No valid attention backend" in message else []
+    return bool(reasons) and "}" in message and all(map(_is_lasting, reasons))
+
+
+def telling_reasons(message: str) -> dict[str, str]:
+    """Those that a person may be able to lift, as a value for the advice. In vLLM's list they are few and late."""
+    first_with: dict[str, str] = {}
+    for name, reason in _refusals(message):
+        if not _is_lasting(reason):
+            first_with.setdefault(reason.strip(" .")[:_LONGEST_REASON], name)
+    told = "; ".join(f"{name} ({reason})" for reason, name in islice(first_with.items(), _MOST_TOLD))
+    return {"reasons": told} if told else {}
+
+
+def _refusals(message: str) -> Iterator[tuple[str, str]]:
+    for opening, item in _LISTS.items():
+        if found := opening.search(message, 0, _MOST_READ):
+            yield from item.findall(message, found.end(), _MOST_READ)
+
+
+def _is_lasting(reason: str) -> bool:
+    return first_found(parts().lasting_reasons, Text(reason)) is not None
