@@ -91,6 +91,20 @@ def test_a_config_file_that_vllm_would_not_load():
     assert found("--config", "team.yaml") == {}
 
 
+@pytest.mark.parametrize(
+    ("words", "version", "severity"),
+    [
+        ([], "0.32.0", "fatal"),
+        ([], "0.6.6", "warning"),
+        (["--enable-lora"], "0.32.0", None),
+        (["--headless"], "0.32.0", None),
+    ],
+)
+def test_adapters_need_lora_where_a_server_loads_them(words, version, severity):
+    findings = found("m", "--lora-modules", "a=b", *words, install=vllm(version=version))
+    assert findings.get("lora-not-enabled") == severity
+
+
 def test_a_batch_too_small_for_the_other_settings_has_its_cure():
     words = ("m", "--max-num-batched-tokens", 256)
     assert only(*words, "--max-num-seqs", 257).fallbacks == ("fewer-sequences",)

@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from tests.gpu import models
 from tests.harness import fetch, free_port
 from tests.real.rig import HEALTHY, needs
 
@@ -73,6 +74,41 @@ def test_a_tuning_flag_that_breaks_the_first_request(rig):
 
     assert [change["name"] for change in fallback["changes"]] == ["--mamba-cache-mode"]
     assert "Paris" in rig.complete()
+
+
+def hybrid_model(folder):
+    """Made-up weights with Mamba layers, beside the demo's tokenizer."""
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(models.config("hybrid", vocab_size=49152)))
+    return [
+        str(folder),
+        *HEALTHY[1:],
+        "--load-format",
+        "dummy",
+        "--tokenizer",
+        HEALTHY[0],
+        "--kv-cache-memory-bytes",
+        "300M",
+    ]
+
+
+@pytest.mark.thorough
+@needs("0.32", "Mamba layers on a CPU")
+def test_a_hybrid_model_keeps_its_speculation_without_triton(rig):
+    speculation = json.dumps({"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3})
+    run = rig.serve(*hybrid_model(rig.folder / "model"), "--dtype", "bfloat16", "-sc", speculation)
+
+    assert [item["id"] for item in run.ready(attempt=2)["fallbacks"]] == ["disable-prefix-caching"]
+
+
+@pytest.mark.thorough
+@needs("0.32", "Mamba layers on a CPU")
+def test_a_number_type_that_fails_the_first_request_is_changed_without_a_restart(rig):
+    run = rig.serve(*hybrid_model(rig.folder / "model"), "--dtype", "float32")
+
+    status = run.ready(attempt=2)
+
+    assert ([item["id"] for item in status["fallbacks"]], status["attempt"]) == (["other-dtype"], 2)
 
 
 @pytest.mark.thorough

@@ -29,6 +29,7 @@ def verdict_of(rig, *words):
         (PLUGIN.split(), "parser-plugin-failed", "No module named 'absent_library'"),
         (["--kv-events-config", json.dumps(EVENTS)], "events-endpoint-invalid", "127.0.0.1:5557"),
         (["--worker-extension-cls", "absent_library.Extension"], "package-missing", "--worker-extension-cls"),
+        (["--lora-modules", "own={folder}"], "lora-not-enabled", "--enable-lora"),
         (["--uds", "{folder}/absent/socket"], "listening-refused", "--uds"),
         (["--ssl-certfile", "{folder}/plugin.py"], "certificate-unusable", "SSLError"),
         (["--distributed-executor-backend", "external_launcher"], "launcher-variable-missing", "RANK"),

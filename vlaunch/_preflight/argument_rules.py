@@ -11,6 +11,7 @@ from vlaunch._command.removed import removed_names, replacement_for
 from vlaunch._command.secrets import NAMES
 from vlaunch._command.values import parse_integer
 from vlaunch._facts import Facts
+from vlaunch._facts.parser import serves_http
 from vlaunch._text import DASHES
 
 _VLLM_VARIABLES = ("VLLM_", "CUDA_", "HIP_", "ROCR_", "HSA_", "NCCL_", "HF_", "PYTORCH_", "OMP_")
@@ -50,6 +51,14 @@ def batch(launch: Launch, facts: Facts) -> Iterator[Note]:
         yield Note("command:small-batch", detail, True, {"min_batch": length, "length": length, "fit_length": tokens})
     elif sequences and tokens < sequences:
         yield Note("command:small-batch", f"{start}, below --max-num-seqs of {sequences}.", True, {"max_seqs": tokens})
+
+
+def adapters(launch: Launch, facts: Facts) -> Iterator[Note]:
+    """vLLM finds this out last of all, once the model is loaded."""
+    command = launch.command
+    if command.get("--lora-modules") and not command.enabled("--enable-lora") and serves_http(launch):
+        detail = "--lora-modules is given without --enable-lora."
+        yield Note("command:adapters-without-lora", detail, facts.release.since("0.11"))
 
 
 def removed_variables(launch: Launch, facts: Facts) -> Iterator[Note]:

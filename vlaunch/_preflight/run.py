@@ -34,6 +34,7 @@ _RULES: tuple[Rule, ...] = (
     argument_rules.ignored_config,
     *flag_rules.RULES,
     argument_rules.batch,
+    argument_rules.adapters,
     argument_rules.removed_variables,
     argument_rules.refused_variables,
     argument_rules.port_variable,
@@ -54,6 +55,7 @@ _HOLD_ON_ANY_MACHINE = (
 )
 _HOLD_FOR_UPSTREAM_ONLY = (
     argument_rules.batch,
+    argument_rules.adapters,
     argument_rules.removed_variables,
     model_rules.speculation,
     *layout_rules.RULES,
