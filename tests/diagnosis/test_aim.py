@@ -107,6 +107,12 @@ def test_a_hint_for_rocm_is_followed_only_there(machine, expected):
     assert first_step(engine_failure(error), **machine) == expected
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("float32", "m --dtype bfloat16"), ("bfloat16", "stop")])
+def test_only_float32_is_a_number_type_that_no_backend_may_have(dtype, expected):
+    error = f"No valid attention backend found with C(dtype=torch.{dtype}). Reasons: {{A: [dtype not supported]}}."
+    assert first_step(engine_failure(f"ValueError: {error}"), f"m --dtype {dtype}") == expected
+
+
 def test_a_cache_that_stays_fp8_without_the_flag_is_then_set_to_16_bits():
     still, gone = (cause("unquantized-kv-cache", cache_type=kind) for kind in ("fp8", "auto"))
     assert launches("m --kv-cache-dtype fp8", [still, still]) == ["m", "m --kv-cache-dtype bfloat16"]

@@ -21,6 +21,7 @@ ELSEWHERE = "reason: kernel does not support current device"
         (f"{EXPERTS}backend: A, {ELSEWHERE} cpu; backend: B, reason: needs quark. ", "B (needs quark)."),
         (f"{ATTENTION}{{A: [sparse not supported, no x], B: [no x, no y]}}.", "B (no x, no y)."),
         (f"{EXPERTS}backend: A, {ELSEWHERE} cpu", ""),
+        (f"{LINEAR}AKernel: {'x' * 145} some-secret-key-123456", f"AKernel ({'x' * 145} [...])."),
         (LINEAR, ""),
     ],
 )

@@ -629,7 +629,14 @@ CASES = {
             on("0.18.0"),
             f"""m {COMPILE} '{{"compile_ranges_endpoints": [8]}}'""",
         ),
-        ("m -ac.use_cudnn_prefill true", {"refused_flag": "--attention-config"}, ANY, "m"),
+        ("m -ac.use_cudnn_prefill true", {"refused_flag": "--attention-config"}, on("0.24.0"), "m"),
+        (
+            "m -ac.use_cudnn_prefill true -ac.disable_flashinfer_prefill true",
+            {"refused_flag": "--attention-config", "says": "use_cudnn_prefill"},
+            on("0.21.1rc1.dev100"),
+            "m",
+        ),
+        ("m -cc.pass_config.enable_sp true", {"refused_flag": COMPILE, "says": "level"}, ANY, None),
         ("m -ac.use_prefill_decode_attention true", {"refused_flag": "--attention-config"}, on("0.24.0"), None),
         (
             "m -cc.pass_config.enable_async_tp true",

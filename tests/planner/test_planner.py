@@ -167,6 +167,14 @@ def test_opposite_fixes_do_not_oscillate():
     assert launches("m -tp 2 -ep", [DENSE, experts]) == ["m -tp 2", "stop"]
 
 
+def test_a_limit_that_another_fallback_lifted_is_not_the_models():
+    window = cause(
+        "drop-rejected-setting lower-context", "arguments", fit_length=4096, setting="--disable-sliding-window"
+    )
+    *_, last = steps("m --disable-sliding-window --max-model-len 32768", [window, kv()])
+    assert length_bounds(last.plan, Policy()) == (8192, 32768)
+
+
 def test_a_model_without_a_pipeline_is_not_offered_a_longer_one():
     heads = cause("tensor-to-pipeline", "parallel-layout", "heads")
     none = cause("pipeline-to-tensor", "parallel-layout", "no-pipeline")

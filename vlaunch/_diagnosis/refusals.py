@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
+from textwrap import shorten
 
 from vlaunch._catalogue.components import parts
 from vlaunch._catalogue.pattern import Text, first_found
@@ -31,7 +32,8 @@ def telling_reasons(message: str) -> dict[str, str]:
     first_with: dict[str, str] = {}
     for name, reason in _refusals(message):
         if not _is_lasting(reason):
-            first_with.setdefault(reason.strip(" .")[:_LONGEST_REASON], name)
+            # Between words, since a secret that is cut would no longer be recognised.
+            first_with.setdefault(shorten(reason.strip(" ."), _LONGEST_REASON, break_on_hyphens=False), name)
     told = "; ".join(f"{name} ({reason})" for reason, name in islice(first_with.items(), _MOST_TOLD))
     return {"reasons": told} if told else {}
 

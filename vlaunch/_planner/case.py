@@ -132,7 +132,8 @@ def requested_length(plan: Plan) -> int | None:
     length = plan.origin.command.integer(LENGTH)
     if length is None or length < 1:
         return None
-    limits = (figure(move.cause, "fit_length") for move in plan.moves if states_model_limit(move.cause))
+    lowered_for = (move.cause for move in plan.moves if move.fallback == "lower-context")
+    limits = (figure(cause, "fit_length") for cause in lowered_for if states_model_limit(cause))
     return int(min([length, *filter(None, limits)]))
 
 

@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.version import Version
+
 from vlaunch._command import Command, Launch
 from vlaunch._command.removed import removals_by_name, removed_names, replacement_for
-from vlaunch._planner.case import Case, knowledge
+from vlaunch._planner.case import Case, knowledge, quoted
 from vlaunch._planner.edits import UNSEEN, Edit, Option
+from vlaunch._planner.policy import plain
 from vlaunch._types.change import Change
 
 # What pydantic reads as false.
@@ -85,8 +88,14 @@ def _without_removed_keys(now: Case, flag: str) -> Option:
 
 
 def _is_gone(now: Case, flag: str, key: str) -> bool:
-    entry = knowledge()["removed-keys"][flag].get(key)
-    return bool(entry) and not now.facts.release.before(entry["gone"])
+    """The error knows better than a nightly's version. A key that it names dates those that went before, too."""
+    removed, said = knowledge()["removed-keys"][flag], quoted(now.cause)
+    if not (entry := removed.get(key)):
+        return False
+    named = (other["gone"] for name, other in removed.items() if plain(name.rpartition(".")[2]) in said)
+    if any(Version(gone) >= Version(entry["gone"]) for gone in named):
+        return True
+    return now.facts.release.since(entry["gone"]) if now.facts.release.number else "cost" not in entry
 
 
 def _rejected(now: Case) -> Command:
