@@ -68,8 +68,9 @@ def cause_of(ranked: Sequence[Match], facts: Mapping[str, str], transcript: Tran
         cause = under_its_component(aimed(cause, root.signature, root.scene), root.signature, catalogue)
         if root.signature.role is Role.GUESS or Trait.HINTS_AT_VERSIONS in root.signature.traits:
             cause = with_packages(cause, root.scene)
-    is_missing = Trait.OUTLASTS_A_RESTART in root.signature.traits and root.incident.in_engine
-    if is_missing or _fails_any_request(root, cause, transcript):
+    if Trait.OUTLASTS_A_RESTART in root.signature.traits and root.incident.in_engine:
+        return cause.marked(Mark.LASTING)
+    if _fails_any_request(root, cause, transcript):
         return replace(cause.marked(Mark.LASTING), outlook=Outlook.REPEATS)
     # This command has already served. Only an exact cause with a cure is a reason not to run it again.
     # For one that has never answered, a symptom is enough, as in any failed start.
@@ -85,7 +86,8 @@ def _fails_any_request(root: Match, cause: Cause, transcript: Transcript) -> boo
     is_first = cause.phase is Phase.SERVING and (transcript.on_trial or transcript.phase is not Phase.SERVING)
     is_placed = cause.values.get("component", root.signature.component) not in (None, "unknown")
     # A guess hopes for a restart because of a client's odd request, and ours is none.
-    repeats = cause.outlook is Outlook.REPEATS or (transcript.on_trial and root.signature.role is Role.GUESS)
+    is_our_guess = root.signature.role is Role.GUESS and not root.signature.from_user
+    repeats = cause.outlook is Outlook.REPEATS or (transcript.on_trial and is_our_guess)
     return is_first and is_placed and repeats and bool(cause.fallbacks)
 
 
