@@ -1,7 +1,7 @@
 """From bytes to lines, records and reports."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from vlaunch._logs import LineFilter, LineReader, Record, ReportBuilder, parse_records
@@ -22,6 +22,7 @@ def reader():
     return LineReader(LineFilter(["Marked"], access_lines=False))
 
 
+@example([CHATTER[0], ROUTINE[0], NOTABLE[1]], 400, True)
 @given(st.lists(st.sampled_from(ROUTINE + NOTABLE + CHATTER)), st.integers(1, 400), st.booleans())
 def test_exactly_the_wanted_lines_come_out_with_their_numbers(lines, size, in_flood):
     log, lines_reader = b"".join(line + b"\n" for line in lines), reader()

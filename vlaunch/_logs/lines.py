@@ -70,9 +70,7 @@ class LineReader:
     def _whole_lines(self, chunk: "_Chunk") -> Iterator[tuple[int, bytes]]:
         text, position = chunk.text, 0
         while position < chunk.last:
-            start = chunk.next_match(self.filter.passing, position)
-            if self.required_words and start < chunk.last:
-                start = chunk.next_notable(self.filter.marked, self.required_words, start)
+            start = self._next_wanted(chunk, position)
             if start > position:
                 skipped = text.count(b"\n", position, start)
                 self.routine_lines += skipped
@@ -82,6 +80,16 @@ class LineReader:
             position = text.index(b"\n", start + 1)
             self.next_number += 1
             yield self.next_number - 1, shortened(text[start + 1 : position])
+
+    def _next_wanted(self, chunk: "_Chunk", position: int) -> int:
+        """A routine line stays routine, whatever word it holds."""
+        start = chunk.next_match(self.filter.passing, position)
+        while self.required_words and start < chunk.last:
+            notable = chunk.next_notable(self.filter.marked, self.required_words, start)
+            if notable == start:
+                break
+            start = chunk.next_match(self.filter.passing, notable)
+        return start
 
 
 def shortened(line: bytes) -> bytes:
