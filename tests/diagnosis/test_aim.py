@@ -75,8 +75,9 @@ def test_a_model_that_was_never_built_is_not_run_another_way():
     ],
     ids=["one-would-do", "none-would", "cut-off"],
 )
-def test_a_setting_goes_only_if_some_backend_would_then_do(reasons, expected):
-    log = engine_failure(f"ValueError: No valid attention backend found for cuda with C(a=1). Reasons: {{{reasons}")
+@pytest.mark.parametrize("given", ["C(a=1)", "C(a={})"])
+def test_a_setting_goes_only_if_some_backend_would_then_do(given, reasons, expected):
+    log = engine_failure(f"ValueError: No valid attention backend found for cuda with {given}. Reasons: {{{reasons}")
     assert first_step(log, "m --kv-cache-dtype fp8") == expected
 
 

@@ -16,6 +16,7 @@ _LISTS = {
         r"^ *(\w{1,60}Kernel):? (?:cannot implement due to: )?(.{1,500})", re.MULTILINE
     ),
 }
+_WHOLE_ATTENTION_LIST = re.compile(r"No valid attention backend found.{0,2000}? Reasons: \{[^{}]{1,9000}\}")
 _MOST_READ = 12000
 _MOST_TOLD = 3
 _LONGEST_REASON = 160
@@ -23,8 +24,9 @@ _LONGEST_REASON = 160
 
 def no_attention_can_serve(message: str) -> bool:
     """Against each backend there is a reason that no setting lifts."""
-    reasons = [reason for _, reason in _refusals(message)] if "No valid attention backend" in message else []
-    return bool(reasons) and "}" in message and all(map(_is_lasting, reasons))
+    listed = _WHOLE_ATTENTION_LIST.search(message)
+    reasons = [reason for _, reason in _refusals(listed[0])] if listed else []
+    return bool(reasons) and all(map(_is_lasting, reasons))
 
 
 def telling_reasons(message: str) -> dict[str, str]:
