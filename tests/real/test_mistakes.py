@@ -46,6 +46,24 @@ def test_a_wrong_flag_is_named(rig, flags, id, says):
 
 
 @pytest.mark.parametrize(
+    ("flag", "value", "says"),
+    [
+        ("--chat-template", "{{ messages }", "answers 400: unexpected '}'"),
+        ("--reasoning-parser", "openai_gptoss", "answers 501"),
+        ("--override-generation-config", '{"temperature": -1}', "temperature must be non-negative"),
+    ],
+    ids=["template", "parser", "sampling"],
+)
+def test_a_flag_that_vllm_starts_with_and_then_fails_requests_on_is_named(rig, flag, value, says):
+    run = rig.serve(*HEALTHY, flag, value, options=["--log-format", "json"])
+
+    run.until(lambda: '"event": "ready"' in run.stderr)
+
+    assert says in next(line for line in run.stderr.splitlines() if f"so check {flag}" in line)
+    assert rig.complete()
+
+
+@pytest.mark.parametrize(
     ("file", "id"), [("pytorch_model.bin", "weights-damaged"), ("tokenizer.json", "tokenizer-damaged")]
 )
 def test_a_pointer_from_a_clone_without_lfs_is_named(rig, file, id):

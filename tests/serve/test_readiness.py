@@ -78,6 +78,42 @@ def test_a_request_that_we_cannot_or_may_not_make_is_skipped(stage, status, extr
     assert stage.requests.count("/v1/completions") == (0 if options else 1)
 
 
+@pytest.mark.parametrize(
+    ("scene", "flag", "value", "path"),
+    [
+        ({"refuses": "messages"}, "--chat-template", "{{ messages }", "/v1/chat/completions"),
+        ({"refuses": "messages"}, "--reasoning-parser", "openai_gptoss", "/v1/chat/completions"),
+        ({"refuses_without": "temperature"}, "--override-generation-config", '{"temperature": -1}', "/v1/completions"),
+    ],
+    ids=["template", "parser", "sampling"],
+)
+def test_a_flag_that_fails_the_clients_requests_is_named_and_the_server_stays(stage, scene, flag, value, path):
+    stage.play(scene)
+    run = stage.serve(flag, value, "--api-key", "hush-hush-hush", options=["--log-format", "json"])
+    run.ready(attempt=1)
+    run.until(lambda: f"check {flag}: {path} answers 400: not this way" in run.stderr)
+    assert "hush-hush-hush" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("scene", "words", "chats"),
+    [
+        ({"refuses": "messages"}, [], 0),
+        ({"refuses": "messages"}, ["--reasoning-parser", "qwen3", "--skip-tokenizer-init"], 0),
+        ({"no_route": (200, {"choices": []})}, ["--reasoning-parser", "qwen3"], 1),
+        ({"no_route": (401, {})}, ["--reasoning-parser", "qwen3"], 1),
+        ({"embedding": True}, ["--chat-template", "{{ messages }}"], 2),
+    ],
+    ids=["base-model", "special", "sound", "login", "no-chat"],
+)
+def test_no_flag_is_blamed_without_a_refusal_of_what_it_shapes(stage, scene, words, chats):
+    stage.play(scene)
+    run = stage.serve(*words, options=["--log-format", "json"])
+    run.until(lambda: '"event": "ready"' in run.stderr)
+    assert "refuses a plain request" not in run.stderr
+    assert stage.requests.count("/v1/chat/completions") == chats
+
+
 def test_a_sleeping_engine_gets_no_request(stage):
     (stage.folder / "asleep").touch()
     stage.serve().ready(attempt=1)

@@ -5,7 +5,7 @@ from functools import partial
 import anyio
 
 from vlaunch._attempt.hangs import COMPUTING_ALLOWANCE, Canary
-from vlaunch._attempt.probes import Probes
+from vlaunch._attempt.probes import CHAT, COMPLETION, Probes
 from vlaunch._attempt.running import Running
 from vlaunch._attempt.stop_requests import first_of
 from vlaunch._diagnosis import Ending
@@ -24,6 +24,15 @@ _SPECIAL_PURPOSE = (
     "--skip-tokenizer-init",
     "--tokens-only",
 )
+# vLLM starts whatever these flags hold. A wrong one fails each request of a kind that the canary is not.
+_FIRST_USED_BY = (
+    (
+        "/v1/chat/completions",
+        CHAT,
+        ("--chat-template", "--default-chat-template-kwargs", "--reasoning-parser", "--tool-call-parser"),
+    ),
+    ("/v1/completions", COMPLETION, ("--override-generation-config", "--generation-config")),
+)
 
 
 async def first_answer(running: Running) -> Ending | None:
@@ -32,6 +41,8 @@ async def first_answer(running: Running) -> Ending | None:
     special = any(map(running.command.has, _SPECIAL_PURPOSE))
     while True:
         verdict = await first_of(partial(_ask, probes, patience), partial(_until_the_engine_steps, probes))
+        if verdict in (Canary.PASSED, None) and not special:
+            await _warn_of_refused_requests(running)
         if verdict not in (Canary.FAILED, Canary.UNANSWERED) or (verdict is Canary.FAILED and special):
             return None
         failures += verdict is Canary.FAILED
@@ -42,6 +53,14 @@ async def first_answer(running: Running) -> Ending | None:
         ending = Ending(failed_request=probes.last_error)
         if failures == _TRIES and verdict is Canary.FAILED and running.ends_on(ending, while_serving=False):
             return ending
+
+
+async def _warn_of_refused_requests(running: Running) -> None:
+    """Only a warning: the server does answer, and its clients' requests may differ from ours."""
+    for path, payload, flags in _FIRST_USED_BY:
+        given = [flag for flag in flags if running.command.has(flag)]
+        if given and (refusal := await running.probes.refusal(path, payload)):
+            running.warn_once(f"vLLM serves, but refuses a plain request, so check {' and '.join(given)}: {refusal}")
 
 
 async def _ask(probes: Probes, patience: float) -> Canary:

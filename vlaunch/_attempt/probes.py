@@ -1,6 +1,7 @@
 """The questions that we ask a running vLLM."""
 
 import time
+from textwrap import shorten
 from typing import Any
 
 from vlaunch._attempt.endpoint import Endpoint
@@ -12,14 +13,19 @@ _PROBE_TIMEOUT = 8.0
 _METRICS_TIMEOUT = 15.0
 _GENERATION_TIMEOUT = 120.0
 _PROMPT = "The capital of France is"
+COMPLETION = {"prompt": "Hi", "max_tokens": 1}
+CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "temperature": 0}
 # In order of preference; a server has the routes of what its model can do.
 _CANARIES: tuple[tuple[str, dict[str, Any]], ...] = (
-    ("/v1/completions", {"prompt": "Hi", "max_tokens": 1, "temperature": 0}),
-    ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "temperature": 0}),
+    ("/v1/completions", {**COMPLETION, "temperature": 0}),
+    ("/v1/chat/completions", CHAT),
     ("/v1/embeddings", {"input": "Hi"}),
     ("/pooling", {"input": "Hi"}),
     ("/v1/score", {"text_1": "Hi", "text_2": "Hi"}),
 )
+
+# A login, a missing route or a full queue says nothing about the request itself.
+_REFUSALS = (400, 422, 500, 501)
 
 
 def is_degenerate(text: str) -> bool:
@@ -33,6 +39,12 @@ def _lacks_the_route(answer: Response) -> bool:
     """An older vLLM has every route, and where its model cannot serve one, sends the error with status 200."""
     is_error = answer.field("error") or answer.field("object") == "error"
     return answer.status in (404, 405) or (answer.status == 200 and bool(is_error))
+
+
+def _told(path: str, answer: Response) -> str:
+    reason = answer.field("error", "message") or answer.field("message") or "no reason is given"
+    # Between words, since a secret that is cut would no longer be recognised.
+    return shorten(f"{path} answers {answer.status}: {reason}"[:3000], 300, break_on_hyphens=False)
 
 
 class Probes:
@@ -89,10 +101,10 @@ class Probes:
                 self._emit(CanaryAnswered(time.monotonic() - sent))
                 return Canary.PASSED
             elif answer.status == 500:
-                errors.append(f"{path} answers 500: {answer.field('error', 'message') or 'an internal error'}")
+                errors.append(_told(path, answer))
         if not errors:
             return await self._ask_engine_loop(timeout)
-        self.last_error = errors[0][:300]
+        self.last_error = errors[0]
         return Canary.FAILED
 
     async def _ask_engine_loop(self, timeout: float) -> Canary:
@@ -104,6 +116,13 @@ class Probes:
         if reason == "sleeping":
             return Canary.RESTING
         return Canary.LOOP_TURNS if is_ok(answer) or reason == "probe_failed" else Canary.TURNED_AWAY
+
+    async def refusal(self, path: str, payload: dict[str, Any]) -> str | None:
+        """The error with which the server refuses this request. That comes at once, so a slow answer is none."""
+        answer = await request(self.endpoint, path, _PROBE_TIMEOUT, self._addressed(payload))
+        if not isinstance(answer, Response) or answer.status not in _REFUSALS:
+            return None
+        return _told(path, answer)
 
     async def degenerate_sample(self) -> str | None:
         """Nonsense that the model generated, if that is all it generates. A model that cannot generate passes."""
