@@ -123,3 +123,27 @@ def test_levers_that_freed_nothing_are_left_out_when_the_rest_are_tried_together
 def test_without_figures_every_lever_is_tried_together():
     (*_, last) = after([engine_failure(OUT)] * 5, f"{SHARE} 0.9", CARD)
     assert last == f"{SHARE} 0.81 --max-num-batched-tokens 1024 --max-num-seqs 64 --enforce-eager"
+
+
+@pytest.mark.parametrize(
+    ("error", "tensor"),
+    [
+        ("Weight input_size_per_partition = 192 is not divisible by weight quantization block_k = 128.", 4),
+        ("Weight output_partition_size = 32 is not divisible by weight quantization block_n = 128.", 2),
+        ("Weight output_partition_size = 8 is not divisible by weight quantization block_n = 128.", 1),
+        ("The input_size of down's weight = 96 is not divisible by weight quantization block_k = 128.", 2),
+        ("size_n = 48 is not divisible by tile_n_size = 64", 2),
+        ("The input size is not aligned with the quantized weight shape.", 4),
+    ],
+)
+def test_tensor_parallel_goes_at_once_to_the_largest_size_that_holds_whole_blocks(error, tensor):
+    found = analyze(engine_failure(f"ValueError: {error}")).cause()
+    assert launches("m -tp 8 -pp 1 -ep", [found]) == [f"m -tp {tensor} -pp {8 // tensor} -ep"]
+
+
+def test_a_cpu_worker_that_quotes_its_share_has_not_been_given_the_size_of_the_cache():
+    error = "Available memory on node 0 (8/16 GiB) on startup is less than desired CPU memory utilization (0.92, 14.7)."
+    found = analyze(engine_failure(f"ValueError: {error}")).cause()
+    assert launches("VLLM_CPU_KVCACHE_SPACE=4 m", [found], target=on("0.32", "cpu")) == [
+        "VLLM_CPU_KVCACHE_SPACE=4 m --gpu-memory-utilization 0.48"
+    ]

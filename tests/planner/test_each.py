@@ -148,6 +148,9 @@ CASES = {
         ("m -tp 4 -ep --enable-eplb -dcp 2", {}, ANY, "m -tp 1 -ep --pipeline-parallel-size 4"),
         ("m", {**LAYOUT, "tensor_parallel": 3}, ANY, "m --tensor-parallel-size 1 --pipeline-parallel-size 3"),
         ("m -pp 2", LAYOUT, ANY, None),
+        ("m -tp 8 -pp 2 -dcp 2", LAYOUT, on(model=ModelFacts(kv_heads=4)), "m -tp 4 -pp 4"),
+        ("m -tp 8 -pp 2 -dcp 2", LAYOUT, on(model=ModelFacts(kv_heads=2)), "m -tp 4 -pp 4 -dcp 2"),
+        ("m -tp 8 -pp 2 -dcp 2", LAYOUT, on(model=ModelFacts(kv_heads=8, is_mla=True)), "m -tp 4 -pp 4 -dcp 2"),
     ],
     "piecewise-graphs": [
         ("m -O0", {}, ANY, None),

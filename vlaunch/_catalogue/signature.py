@@ -87,6 +87,12 @@ class Scene:
     idle_flags: frozenset[str] = frozenset()
     """Those among them that ask for nothing, such as `--kv-cache-dtype auto`."""
 
+    @property
+    def refuses_settings(self) -> bool:
+        """vLLM checks them before it chooses any kernel, so none is at fault, unless the check is about a backend."""
+        is_a_check = " validation error" in self.text.folded or ":create_engine_config" in self.frames.folded
+        return is_a_check and "backend" not in self.text.folded
+
     @cached_property
     def without_imports(self) -> "Scene":
         """vLLM and FlashInfer import every component, whether or not the launch uses it."""

@@ -10,7 +10,7 @@ from vlaunch._catalogue.components import Component, opt_ins_after, parts
 from vlaunch._catalogue.fallbacks import FALLBACKS
 from vlaunch._catalogue.pattern import Text, first_found
 from vlaunch._catalogue.signature import Entry, Role, Scene, Trait
-from vlaunch._diagnosis.refusals import no_attention_can_serve
+from vlaunch._diagnosis.refusals import attention_obstacles, no_attention_can_serve
 from vlaunch._logs.validation import without_echo
 from vlaunch._types.cause import Category, Cause, Mark, Phase
 
@@ -82,6 +82,8 @@ def _at_the_component(cause: Cause, entry: Entry, scene: Scene, message: Text) -
     found = [part for part, _ in framed]
     if not (found and is_exact):
         named = [part for part in parts().component if first_found(part.words, message)]
+        if scene.refuses_settings:
+            named = [part for part in named if not any(FALLBACKS[name].persistent for name in part.fallbacks)]
         # A MoE kernel's name holds that of the matrix product inside it.
         is_moe = any(part.name == "moe" for part in (*found, *named))
         found += (part for part in named if not (is_moe and part.name == "linear"))
@@ -94,8 +96,7 @@ def _at_the_component(cause: Cause, entry: Entry, scene: Scene, message: Text) -
 
 
 def _at_the_setting(cause: Cause, entry: Entry, scene: Scene, message: Text) -> Cause:
-    given = (flag for flag in parts().settings if flag in scene.flags)
-    named = next((flag for flag in given if first_found(parts().settings[flag], message)), None)
+    named = _named_setting(_what_settings_alone_cause(message, scene), scene)
     if entry.role is Role.GUESS or _DROP in entry.all_fallbacks:
         named = named or _chooser(scene)
     else:
@@ -106,6 +107,24 @@ def _at_the_setting(cause: Cause, entry: Entry, scene: Scene, message: Text) -> 
         ladder = cause.fallbacks if _DROP in cause.fallbacks else (_DROP, *cause.fallbacks)
         return replace(cause, fallbacks=ladder, values={**cause.values, "setting": named})
     return replace(cause, fallbacks=tuple(name for name in cause.fallbacks if name != _DROP))
+
+
+def _named_setting(message: Text, scene: Scene) -> str | None:
+    given = (flag for flag in parts().settings if flag in scene.flags)
+    return next((flag for flag in given if first_found(parts().settings[flag], message)), None)
+
+
+def _what_settings_alone_cause(message: Text, scene: Scene) -> Text:
+    """To drop a setting is no use for a backend that lacks something else too."""
+    if not (backends := attention_obstacles(message.original)):
+        return message
+
+    def stays(reason: str) -> bool:
+        return reason.endswith(" not supported") and not _named_setting(Text(reason), scene)
+
+    freed = (reasons for reasons in backends if not any(map(stays, reasons)))
+    texts = (Text(" ".join(reasons)) for reasons in sorted(freed, key=len))
+    return next((text for text in texts if _named_setting(text, scene)), Text(""))
 
 
 def _chooser(scene: Scene) -> str | None:

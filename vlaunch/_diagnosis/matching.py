@@ -22,7 +22,8 @@ _SPECULATIVE_FLAGS = ("--speculative-model", "--spec-method", "--spec-model")
 _MAX_EVIDENCE = 900
 # Long messages go on to list every architecture or backend there is, and a guess would find its word among them.
 _GUESS_REACH = 240
-_NATIVE = (Category.KERNEL, Category.ATTENTION_BACKEND, Category.DEVICE_MEMORY, Category.COMMUNICATION)
+_OF_KERNELS = (Category.KERNEL, Category.ATTENTION_BACKEND)
+_NATIVE = (*_OF_KERNELS, Category.DEVICE_MEMORY, Category.COMMUNICATION)
 # A kernel speaks of its own arguments in the words of these, such as "checkpoint" and "world_size".
 _ABOUT_THE_LAUNCH = (Category.MODEL, Category.ARGUMENTS, Category.PARALLEL_LAYOUT)
 # What a message lists beside the fault: the names that would be right, and pydantic's echo of all settings.
@@ -196,6 +197,8 @@ def _guesses(report: Report, message: str, catalogue: Catalogue, scene: Scene) -
     guesses = [signature for signature in catalogue if signature.role is Role.GUESS and _applies(signature, scene)]
     words = Text(without_echo(message[:_GUESS_REACH]))
     by_words = [guess for guess in guesses if first_found(guess.patterns, words)]
+    if scene.refuses_settings:
+        by_words = [guess for guess in by_words if guess.category not in _OF_KERNELS]
     frames = _telling_frames(report)
     if any(place in frame for frame in frames[-1:] for place in load_markers().lists["kernel-frames"]):
         by_words = [guess for guess in by_words if guess.fallbacks or guess.category not in _ABOUT_THE_LAUNCH]

@@ -17,6 +17,7 @@ _LISTS = {
     ),
 }
 _WHOLE_ATTENTION_LIST = re.compile(r"No valid attention backend found.{0,2000}? Reasons: \{[^{}]{1,9000}\}")
+_OF_THE_CHOSEN_BACKEND = re.compile(r"is not valid for this configuration\. Reason: \[([^]]{1,1500})\]")
 _MOST_READ = 12000
 _MOST_TOLD = 3
 _LONGEST_REASON = 160
@@ -24,9 +25,15 @@ _LONGEST_REASON = 160
 
 def no_attention_can_serve(message: str) -> bool:
     """Against each backend there is a reason that no setting lifts."""
+    backends = attention_obstacles(message) if _WHOLE_ATTENTION_LIST.search(message) else []
+    return bool(backends) and all(any(map(_is_lasting, reasons)) for reasons in backends)
+
+
+def attention_obstacles(message: str) -> list[list[str]]:
+    """What stands against each attention backend that was tried, where the message has all of it."""
     listed = _WHOLE_ATTENTION_LIST.search(message)
-    reasons = [reason for _, reason in _refusals(listed[0])] if listed else []
-    return bool(reasons) and all(map(_is_lasting, reasons))
+    lists = [reason for _, reason in _refusals(listed[0])] if listed else _OF_THE_CHOSEN_BACKEND.findall(message)
+    return [[reason.strip("'") for reason in reasons.split(", ")] for reasons in lists]
 
 
 def telling_reasons(message: str) -> dict[str, str]:

@@ -40,7 +40,7 @@ def tensor_to_pipeline(now: Case) -> Iterator[Option]:
         return
     for smaller in _smaller_tensor_sizes(now, size):
         edits = [Edit(_TENSOR, smaller), Edit(_PIPELINE, now.layout.pipeline * size // smaller)]
-        if smaller % now.layout.decode_context:
+        if not _can_split_the_context(now, smaller):
             edits.append(Edit("--decode-context-parallel-size", None))
         if smaller == 1 and now.command.enabled(_SHARDED_SAMPLING):
             edits.append(Edit(_SHARDED_SAMPLING, None))
@@ -67,11 +67,21 @@ def without_ray(now: Case) -> Iterator[Option]:
         yield Option(tuple(Edit(flag, "mp") for flag in on_ray), "every worker runs on this machine, outside Ray")
 
 
+def _can_split_the_context(now: Case, tensor: int) -> bool:
+    """Only ranks with copies of one key-value head share its tokens. The few launches that began wider know more."""
+    model, parts = now.facts.model, now.layout.decode_context
+    heads = 1 if model.is_mla else model.kv_heads or 1
+    began_wider = now.layout.tensor < heads * parts
+    return parts == 1 or tensor % (parts if began_wider else heads * parts) == 0
+
+
 def _smaller_tensor_sizes(now: Case, size: int) -> list[int]:
     """The largest size that may work, then 1, which splits nothing."""
     if now.cause.category is not Category.PARALLEL_LAYOUT:
         return [1]
     experts = bool(now.command.enabled(_EXPERTS))
     divisors = (smaller for smaller in range(size // 2, 1, -1) if size % smaller == 0)
-    possible = (size for size in divisors if tensor_parallel_fits(now.facts.model, size, experts) is not False)
+    width, block = size * (now.count("slice") or 0), now.count("slice_step") or 1
+    in_blocks = (smaller for smaller in divisors if width // smaller % block == 0)
+    possible = (size for size in in_blocks if tensor_parallel_fits(now.facts.model, size, experts) is not False)
     return list(dict.fromkeys([next(possible, 1), 1]))

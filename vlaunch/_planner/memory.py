@@ -182,8 +182,9 @@ def hindrance(now: Case, fallback: str) -> str | None:
     fixer = _what_fixes_the_cache_size(now)
     if fallback == "lower-memory-share":
         # The share is also compared with what is free at the start, though not by a CPU worker that was given a size.
-        compared = (_free_share(now) or 1) < (_share(now) or 0) and (now.facts.platform != "cpu" or fixer == _BLOCKS)
-        futile = not compared
+        # Where that one quotes the share all the same, the size has not reached it, as behind a wrapper script.
+        is_compared = now.facts.platform != "cpu" or fixer == _BLOCKS or now.figure("share")
+        futile = not (is_compared and (_free_share(now) or 1) < (_share(now) or 0))
     elif now.cause.category is Category.KV_CACHE and fallback in _MAKING_ROOM:
         futile = not (fallback == first_choice(now.cause) == "fewer-sequences")  # Mamba keeps a state for each.
     else:

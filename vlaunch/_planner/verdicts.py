@@ -2,11 +2,12 @@
 
 from vlaunch._catalogue import is_found_by
 from vlaunch._catalogue.fallbacks import FALLBACKS
+from vlaunch._logs.validation import without_echo
 from vlaunch._planner.case import cache_room, figure, first_choice, gib, quoted, states_model_limit
 from vlaunch._planner.edits import Edit
 from vlaunch._planner.plan import Move, Plan
 from vlaunch._planner.policy import plain
-from vlaunch._types.cause import Category, Cause, Mark
+from vlaunch._types.cause import Category, Cause, Mark, Phase
 
 # These messages name every flag that might help, so being named in one proves nothing.
 MEMORY = (Category.KV_CACHE, Category.WEIGHTS_MEMORY, Category.DEVICE_MEMORY)
@@ -24,9 +25,16 @@ def same_failure(one: Cause, other: Cause) -> bool:
 
 def _same_words(one: Cause, other: Cause) -> bool:
     """Some signatures ask for a flag, so without it the very same error gets another."""
-    first, second = ([item.text for item in cause.evidence[:1]] for cause in (one, other))
+    first, second = ([without_echo(item.text) for item in cause.evidence[:1]] for cause in (one, other))
+    if _is_checked_for_the_draft(one) and first == second:
+        return True
     elsewhere = _frames(one) != _frames(other)
     return (one.has(Mark.NAMED_FOR_A_FLAG) or other.has(Mark.NAMED_FOR_A_FLAG)) and first == second and not elsewhere
+
+
+def _is_checked_for_the_draft(cause: Cause) -> bool:
+    """vLLM checks the draft's settings first, with the main model's checks, and for ngram on the main model itself."""
+    return cause.category is Category.SPECULATIVE and cause.phase is Phase.CONFIGURING
 
 
 def _frames(cause: Cause) -> set[str]:
