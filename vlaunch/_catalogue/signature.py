@@ -15,7 +15,7 @@ from vlaunch._catalogue.fallbacks import FALLBACKS
 from vlaunch._catalogue.pattern import Pattern, Text, first_found
 from vlaunch._files import Mistake, Table, read_toml_as, require_among
 from vlaunch._text import did_you_mean
-from vlaunch._types.cause import Category, Cause, Evidence, Outlook, Phase
+from vlaunch._types.cause import Category, Cause, Evidence, Mark, Outlook, Phase
 
 OPTIONAL_PART = r"\[\[(.{0,400}?)\]\]"
 VALUE = r"\{([a-z_]+)\}"
@@ -160,8 +160,9 @@ class Signature(Table):
 
     def cause(self, evidence: Sequence[Evidence], found: Mapping[str, object], scene: Scene | None = None) -> Cause:
         values = {**self.defaults, **{name: str(value) for name, value in found.items() if value is not None}}
-        ladder = next((case for case in self.case if scene and self.meets(case, scene)), None) or self
-        return Cause(
+        case = next((case for case in self.case if scene and self.meets(case, scene)), None)
+        ladder = case or self
+        cause = Cause(
             id=self.id,
             category=self.category,
             summary=fill(self.summary, values),
@@ -172,6 +173,8 @@ class Signature(Table):
             outlook=ladder.outlook or self.outlook,
             phase=scene.phase if scene else None,
         )
+        asks_for_a_flag = any(condition and condition.flags for condition in (self.when, case))
+        return cause.marked(Mark.NAMED_FOR_A_FLAG) if asks_for_a_flag else cause
 
 
 class Entry(Signature):

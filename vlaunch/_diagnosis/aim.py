@@ -34,7 +34,6 @@ def aimed(cause: Cause, entry: Entry, scene: Scene) -> Cause:
     cause = _at_the_setting(_at_the_component(cause, entry, scene, message), entry, scene, message)
     cause = _at_the_draft(_at_the_advice(cause, entry, message), scene, message)
     opt_ins = () if scene.phase in _OUTSIDE_THE_ENGINE else opt_ins_after(entry)
-    cause = cause.marked(Mark.NAMED_FOR_A_FLAG) if entry.when and entry.when.flags else cause
     is_the_drafts = entry.component == "draft" or "draft_frames" in cause.values
     is_hopeless = no_attention_can_serve(message.original) and not is_the_drafts
     ladder = () if is_hopeless else dict.fromkeys([*cause.fallbacks, *opt_ins])
@@ -105,7 +104,7 @@ def _at_the_setting(cause: Cause, entry: Entry, scene: Scene, message: Text) -> 
         named = _chooser(scene) if is_unplaced else None
     if named:
         ladder = cause.fallbacks if _DROP in cause.fallbacks else (_DROP, *cause.fallbacks)
-        return replace(cause, fallbacks=ladder, values={**cause.values, "setting": named})
+        return replace(cause, fallbacks=ladder, values={**cause.values, "setting": named}).marked(Mark.NAMED_FOR_A_FLAG)
     return replace(cause, fallbacks=tuple(name for name in cause.fallbacks if name != _DROP))
 
 

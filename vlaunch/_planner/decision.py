@@ -9,6 +9,7 @@ from vlaunch._planner.case import is_an_outage
 from vlaunch._planner.plan import History, Plan, Step
 from vlaunch._planner.planner import exit_status, next_step, step_between, step_for_findings
 from vlaunch._planner.situation import Failure, Situation
+from vlaunch._planner.verdicts import same_failure
 from vlaunch._types.cause import Category, Cause, Mark, Outlook, Phase
 from vlaunch._types.errors import Exit
 from vlaunch._types.events import RestartReason
@@ -41,7 +42,7 @@ def decide(situation: Situation) -> Step:
 def _recalling_the_first(stop: Step) -> Step:
     """Our own step may have led to the last failure, and then the first is the one for a person to mend."""
     first = next((move.cause for move in stop.plan.moves), None)
-    if first is None or stop.cause is None or first.id == stop.cause.id:
+    if first is None or stop.cause is None or first.id == stop.cause.id or same_failure(first, stop.cause):
         return stop
     if stop.history.has_served or is_an_outage(stop.cause):
         return stop

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vlaunch._command import Launch
+from vlaunch._command import Launch, changes_between
 from vlaunch._types.change import Change
 
 UNSEEN = "(as given)"
@@ -26,6 +26,10 @@ class Edit:
     @property
     def path(self) -> str:
         return f"{self.name}.{self.key}" if self.key else self.name
+
+    def changes(self, launch: Launch) -> bool:
+        after = self.applied_to(launch)
+        return after is not launch and bool(changes_between(launch, after))
 
     def applied_to(self, launch: Launch) -> Launch:
         command = launch.command

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from vlaunch._catalogue.fallbacks import FALLBACKS, Fallback, Kind
-from vlaunch._command import Launch, changes_between
+from vlaunch._command import changes_between
 from vlaunch._planner import (
     backends,
     cache_type,
@@ -19,14 +19,15 @@ from vlaunch._planner import (
     removed,
     variables,
 )
-from vlaunch._planner.case import Case, knowledge
+from vlaunch._planner.case import Case, first_choice, knowledge
 from vlaunch._planner.edits import Edit, Option, edited, removals
 from vlaunch._planner.pins import is_pinned
 from vlaunch._planner.plan import Move, Plan
 from vlaunch._planner.policy import Policy
+from vlaunch._planner.second_tries import memory_levers, removals_taken_back
 from vlaunch._planner.switches import CONDITIONS, switch
-from vlaunch._planner.verdicts import MEMORY, freed_nothing, same_failure
-from vlaunch._types.cause import Cause, Outlook, Phase
+from vlaunch._planner.verdicts import MEMORY, same_failure
+from vlaunch._types.cause import Cause, Mark, Outlook, Phase
 from vlaunch._types.change import Concession
 
 _MODULES = (
@@ -36,8 +37,6 @@ _MODULES = (
 _MOST_USES = 8
 # After so many, the backend is hardly what is at fault.
 _BACKENDS_IN_A_ROW = 3
-# Each frees some memory, so together they can cure what none cures alone.
-_ADDING_UP = ("raise-memory-share", "lower-memory-share", "fewer-batched-tokens", "fewer-sequences", "eager-mode")
 # So many single steps come before the rest is tried at once, however few attempts there are.
 _LEAST_SINGLE_STEPS = 4
 
@@ -66,20 +65,26 @@ def rungs(now: Case) -> Iterator[Rung]:
     in_a_row = [item.id for item in usable if item.persistent and cause.values.get("component") != "unknown"]
     turns = {item.id: sum(move.fallback == item.id for move in earlier) for item in usable}
     turns |= {name: 0 for name in in_a_row if turns[name] < _BACKENDS_IN_A_ROW or not name.startswith("switch-")}
+    removals_undone = removals_taken_back(plan, earlier)
 
     def alone(fallback: Fallback) -> Iterator[Rung]:
         moves = (_new_move(plan, cause, fallback, option) for option in options(fallback.id, now))
-        return (judged(move, now.policy) for move in moves if move)
+        yield from (judged(move, now.policy) for move in moves if move)
+        if fallback.id.startswith("switch-"):
+            for removal in removals_undone:
+                yield from _once_it_is_gone(now, fallback, replace(removal, cause=cause))
 
     # What may pass has had one attempt as a plain restart.
     relaunches = len(earlier) + (cause.outlook is Outlook.MAY_PASS)
     if relaunches >= max(_LEAST_SINGLE_STEPS, now.policy.max_attempts - 2):
         tried = {move.fallback for move in earlier}
         yield from _all_that_is_left(now, [item for item in usable if item.id not in tried])
+    # Each flag that the error pointed at may be enough to cause it.
+    yield from _together(plan, cause, [move for move in removals_undone if move.fallback == first_choice(move.cause)])
     for fallback in usable:
         if not turns[fallback.id]:
             yield from alone(fallback)
-    yield from _together(plan, cause, [move for move in earlier if move.fallback in turns])
+    yield from _together(plan, cause, memory_levers(plan, cause, [move for move in earlier if move.fallback in turns]))
     for fallback in sorted(usable, key=lambda item: turns[item.id]):
         if turns[fallback.id]:
             yield from alone(fallback)
@@ -110,7 +115,10 @@ def _usable(now: Case) -> list[Fallback]:
     plan, cause = now.plan, now.cause
     # A profile lengthens a ladder, and a cause that only one machine can cure has none on several.
     local = [name for name, fallback in FALLBACKS.items() if "one-machine" in fallback.needs]
-    own = [name for name in cause.fallbacks if name not in local or CONDITIONS["one-machine"](now)]
+    # A flag that is back can shorten the ladder, so the rungs that there were without it count too.
+    without = (other for other in plan.causes if same_failure(other, cause) and not other.has(Mark.NAMED_FOR_A_FLAG))
+    ladder = [name for each in (cause, *without) for name in each.fallbacks]
+    own = [name for name in ladder if name not in local or CONDITIONS["one-machine"](now)]
     lengthened = any(name in FALLBACKS and not FALLBACKS[name].ends_the_ladder for name in own)
     names = (*own, *(now.policy.ladders.get(cause.category.value, ()) if lengthened else ()))
     in_force = {move.fallback for move in plan.moves}
@@ -127,20 +135,17 @@ def _usable(now: Case) -> list[Fallback]:
 
 
 def _together(plan: Plan, cause: Cause, earlier: Sequence[Move]) -> Iterator[Rung]:
-    """The first try of each memory lever again, all at once, but for those that the log shows to have freed nothing.
-
-    Where vLLM names a length, those that help stay anyway.
-    """
-    if cause.category not in MEMORY or "fit_length" in cause.values:
-        return
-    moves: list[Move] = []
-    for move in earlier:
-        settled = {other.fallback for other in (*plan.moves, *moves)}
-        may_help = move.fallback in _ADDING_UP and not freed_nothing(plan, move, earlier[0].cause)
-        if may_help and not {move.fallback, FALLBACKS[move.fallback].opposite} & settled:
-            moves.append(replace(move, cause=cause))
+    moves = tuple(replace(move, cause=cause) for move in earlier)
     if len(moves) > 1 and plan.with_moves(*moves).launch.digest not in plan.failed:
-        yield Rung(tuple(moves))
+        yield Rung(moves)
+
+
+def _once_it_is_gone(now: Case, switch: Fallback, removal: Move) -> Iterator[Rung]:
+    """The backends that only this flag rules out, such as those without an fp8 cache."""
+    possible, bare = list(options(switch.id, now)), now.plan.with_moves(removal)
+    for option in options(switch.id, replace(now, plan=bare)):
+        if option not in possible and (move := _new_move(bare, now.cause, switch, option)):
+            yield replace(judged(move, now.policy), moves=(removal, move))
 
 
 def _all_that_is_left(now: Case, untried: Sequence[Fallback]) -> Iterator[Rung]:
@@ -162,7 +167,7 @@ def _all_that_is_left(now: Case, untried: Sequence[Fallback]) -> Iterator[Rung]:
 
 
 def _new_move(plan: Plan, cause: Cause, fallback: Fallback, option: Option) -> Move | None:
-    edits = tuple(edit for edit in option.edits if _has_effect(edit, plan.launch))
+    edits = tuple(edit for edit in option.edits if edit.changes(plan.launch))
     if not edits and not option.unseen:
         return None
     if any(edit.value is not None and {edit.name, f"{edit.path}={edit.value}"} & plan.refused for edit in edits):
@@ -176,17 +181,12 @@ def _new_move(plan: Plan, cause: Cause, fallback: Fallback, option: Option) -> M
 def _with_orphans(option: Option, now: Case) -> Option:
     """What vLLM refuses once a flag is removed or turned off goes in the same step."""
     leaving = (edit for edit in option.edits if edit.value is None or edit.value is False)
-    gone = [edit.path for edit in leaving if _has_effect(edit, now.launch)]
+    gone = [edit.path for edit in leaving if edit.changes(now.launch)]
     orphans = [flag for parent in gone for flag in knowledge()["tuned-by"].get(parent, ())]
     if Edit("--enable-chunked-prefill", False) in option.edits and "--enable-chunked-prefill" in gone:
         orphans += memory.too_small_for_a_prompt(now)
     given = (flag for flag in orphans if now.command.has(flag) and flag not in gone)
     return replace(option, edits=option.edits + removals(given))
-
-
-def _has_effect(edit: Edit, launch: Launch) -> bool:
-    after = edit.applied_to(launch)
-    return after is not launch and bool(changes_between(launch, after))
 
 
 def judged(move: Move, policy: Policy) -> Rung:

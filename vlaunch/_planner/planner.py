@@ -16,7 +16,7 @@ from vlaunch._planner.plan import Move, Plan, Step
 from vlaunch._planner.policy import Policy
 from vlaunch._planner.removed import untranslatable
 from vlaunch._planner.variables import left_to_a_person
-from vlaunch._planner.verdicts import culprit, rejected_words, undoing, useless_moves
+from vlaunch._planner.verdicts import culprit, rejected_words, same_failure, undoing, useless_moves
 from vlaunch._types.cause import Cause, Outlook
 from vlaunch._types.errors import Exit
 
@@ -125,8 +125,9 @@ def _cures_too(move: Move, cause: Cause) -> bool:
 
 
 def step_between(before: Plan, after: Plan, cause: Cause | None) -> Step:
-    applied = tuple(move.concession for move in _only_in(after, before))
-    taken_back = tuple(move.concession for move in _only_in(before, after))
+    new, old = ([move.concession for move in _only_in(*plans)] for plans in ((after, before), (before, after)))
+    # What comes back at once, in the company of other moves, has never left.
+    applied, taken_back = tuple(item for item in new if item not in old), tuple(item for item in old if item not in new)
     changes = changes_between(before.launch, after.launch)
     if not (before.command_known and before.environment_known):
         seen = {change.name for change in changes}
@@ -157,6 +158,6 @@ def _obstacles(now: Case) -> Iterator[str]:
 
 
 def _nothing_left(plan: Plan, cause: Cause) -> str:
-    if any(move.cause.id == cause.id for move in plan.history):
+    if any(move.cause.id == cause.id or same_failure(move.cause, cause) for move in plan.history):
         return "every fallback for this cause has been tried"
     return "no fallback applies to this command" if cause.fallbacks else "no fallback can cure this"

@@ -2,7 +2,7 @@
 
 from vlaunch._catalogue import is_found_by
 from vlaunch._catalogue.fallbacks import FALLBACKS
-from vlaunch._logs.validation import without_echo
+from vlaunch._logs.validation import is_about_a_field, without_echo
 from vlaunch._planner.case import cache_room, figure, first_choice, gib, quoted, states_model_limit
 from vlaunch._planner.edits import Edit
 from vlaunch._planner.plan import Move, Plan
@@ -19,17 +19,22 @@ def same_failure(one: Cause, other: Cause) -> bool:
     """A general signature covers many failures, so what it is about and where it struck count too."""
     elsewhere = one.phase is not None and other.phase is not None and one.phase is not other.phase
     subjects = all(one.values.get(name) == other.values.get(name) for name in _SUBJECTS)
-    alike = one.fallbacks == other.fallbacks and subjects if one.id == other.id else _same_words(one, other)
-    return alike and not elsewhere
+    alike = one.id == other.id and one.fallbacks == other.fallbacks and subjects
+    return (alike or _same_words(one, other)) and not elsewhere
 
 
 def _same_words(one: Cause, other: Cause) -> bool:
-    """Some signatures ask for a flag, so without it the very same error gets another."""
-    first, second = ([without_echo(item.text) for item in cause.evidence[:1]] for cause in (one, other))
-    if _is_checked_for_the_draft(one) and first == second:
-        return True
-    elsewhere = _frames(one) != _frames(other)
-    return (one.has(Mark.NAMED_FOR_A_FLAG) or other.has(Mark.NAMED_FOR_A_FLAG)) and first == second and not elsewhere
+    """A flag can decide the signature or the ladder, so without it the very same error gets another."""
+    by_flag = one.has(Mark.NAMED_FOR_A_FLAG) or other.has(Mark.NAMED_FOR_A_FLAG)
+    may_differ = (by_flag and _frames(one) == _frames(other)) or _is_checked_for_the_draft(one)
+    return may_differ and _statement(one) == _statement(other)
+
+
+def _statement(cause: Cause) -> list[str]:
+    """The fault of a field, and an exception without a message, take a second line to tell."""
+    lines = [item.text for item in cause.evidence]
+    is_whole = lines and " " in lines[0] and not is_about_a_field(lines[0])
+    return [without_echo(line) for line in lines[: 1 if is_whole else 2]]
 
 
 def _is_checked_for_the_draft(cause: Cause) -> bool:

@@ -60,7 +60,7 @@ class Mark(Enum):
     LASTING = "lasting"
     """It will return after a restart, although the server was ready."""
     NAMED_FOR_A_FLAG = "by_flag"
-    """Its entry asks for a flag, so without that flag the same error gets another."""
+    """A flag decided its entry or its ladder, so without that flag the same error gets another."""
     TRACED_TO_A_COMPONENT = "crashed_in"
     """A known failure, whose frames or words show the component that it struck."""
     UNRECOGNISED = "unrecognised"

@@ -1,0 +1,89 @@
+"""A flag can decide how an error is read. If the same error comes without that flag, the flag comes back."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.diagnosis.logs import analyze, engine_failure, info, uncaught
+from tests.diagnosis.test_aim import PROFILE
+from tests.planner.builders import launch, on, written
+from vlaunch._diagnosis import Ending
+from vlaunch._planner import Failure, Plan, Policy, Situation, decide
+
+POLICY = Policy(scratch_dir=Path("/scratch"))
+NGRAM = "--spec-method ngram"
+CONFIGURING = info("non-default args: {}", "utils.py:1")
+UNKNOWN = engine_failure("RuntimeError: it broke", PROFILE)
+
+
+def climb(line, *logs):
+    """Each log is read with the command that it follows from, as in `serve`."""
+    situation, steps = Situation(Plan.start(launch(line)), on("0.32", arch="sm86").facts, POLICY), []
+    for log in logs:
+        found = analyze(log, *situation.plan.launch.command.args[1:]).cause(Ending(exit_code=1))
+        steps.append(decide(situation.launched().failed(Failure(found))))
+        situation = situation.launched().after(steps[-1])
+    return steps
+
+
+def launches(line, *logs):
+    return [written(step.plan.launch) if step.action == "fallback" else step.action for step in climb(line, *logs)]
+
+
+def refusal(config, fault):
+    return CONFIGURING + uncaught(f"ValidationError: 1 validation error for {config}\n{fault}")
+
+
+@pytest.mark.parametrize("log", [UNKNOWN, engine_failure("RuntimeError: bad shape", "/torch/_inductor/a.py:run")])
+def test_speculation_comes_back_when_it_was_not_the_cause(log):
+    assert launches(f"m {NGRAM}", log, log) == ["m", f"m {NGRAM} --enforce-eager"]
+
+
+def test_the_rungs_of_a_launch_without_the_flag_are_still_reached():
+    assert "fresh-compile-cache" in [step.applied[0].fallback for step in climb(f"m {NGRAM}", *[UNKNOWN] * 3)]
+
+
+def test_a_setting_that_the_error_names_comes_back_too():
+    log = engine_failure("RuntimeError: block size broke", PROFILE)
+    assert launches("m --block-size 32", log, log) == ["m", "m --block-size 32 --enforce-eager"]
+
+
+def test_another_error_shows_that_the_flag_had_to_go():
+    assert launches(f"m {NGRAM}", UNKNOWN, engine_failure("RuntimeError: no", PROFILE))[1] == "m --enforce-eager"
+
+
+def test_the_last_word_does_not_blame_a_flag_that_made_no_difference():
+    log = engine_failure("RuntimeError: it broke")
+    assert climb(f"m {NGRAM}", log, log)[1].reason == "every fallback for this cause has been tried"
+
+
+def test_an_assertion_without_words_is_told_by_its_line():
+    one, other = (
+        engine_failure("AssertionError", PROFILE).replace("return call(self)", f"assert {name}") for name in "ab"
+    )
+    assert launches(f"m {NGRAM}", one, one)[1] == f"m {NGRAM} --enforce-eager"
+    assert launches(f"m {NGRAM}", one, other)[1] == "m --enforce-eager"
+
+
+def test_two_flags_that_may_each_cause_it_go_singly_and_then_together():
+    log = engine_failure("AssertionError", "v1/core/kv_cache_utils.py:unify_kv_cache_spec_page_size")
+    assert launches(f"m {NGRAM} --kv-cache-dtype fp8", log, log, log) == ["m --kv-cache-dtype fp8", f"m {NGRAM}", "m"]
+
+
+def test_a_backend_that_only_the_flag_rules_out_is_tried_without_it():
+    log = engine_failure("RuntimeError: kv_data_type broke", PROFILE, "v1/attention/backends/flashinfer.py:forward")
+    first, second = climb("m --kv-cache-dtype fp8", log, log)
+    assert (written(first.plan.launch), written(second.plan.launch)) == ("m", "m --attention-backend FLASH_ATTN")
+    assert ([item.fallback for item in second.applied], second.taken_back) == (["switch-attention-backend"], ())
+
+
+def test_a_check_that_the_draft_failed_first_and_the_model_next_costs_no_speculation():
+    fault = "  Value error, Number of experts in the model must be greater than 0. [type=value_error, input_value={}]"
+    logs = (refusal(config, fault.format(config)) for config in ("SpeculativeConfig", "VllmConfig"))
+    assert launches(f"m -ep {NGRAM}", *logs) == ["m -ep", f"m {NGRAM}"]
+
+
+def test_the_same_fault_of_another_field_is_another_failure():
+    fault = "{}\n  Input should be a valid integer [type=int_parsing, input_value='x', input_type=str]"
+    logs = refusal("SpeculativeConfig", fault.format("a")), refusal("CacheConfig", fault.format("block-size"))
+    assert climb(f"m {NGRAM} --block-size 8", *logs)[1].taken_back == ()

@@ -1,0 +1,37 @@
+"""The moves that were no cure alone, but may be part of one."""
+
+from collections.abc import Sequence
+
+from vlaunch._catalogue.fallbacks import FALLBACKS
+from vlaunch._planner.plan import Move, Plan
+from vlaunch._planner.verdicts import MEMORY, freed_nothing
+from vlaunch._types.cause import Cause, Mark
+
+# Each frees some memory, so together they can cure what none cures alone.
+_ADDING_UP = ("raise-memory-share", "lower-memory-share", "fewer-batched-tokens", "fewer-sequences", "eager-mode")
+
+
+def memory_levers(plan: Plan, cause: Cause, earlier: Sequence[Move]) -> list[Move]:
+    """The first try of each, but for those that the log shows to have freed nothing.
+
+    Where vLLM names a length, those that help stay anyway.
+    """
+    if cause.category not in MEMORY or "fit_length" in cause.values:
+        return []
+    moves: list[Move] = []
+    for move in earlier:
+        settled = {other.fallback for other in (*plan.moves, *moves)}
+        may_help = move.fallback in _ADDING_UP and not freed_nothing(plan, move, earlier[0].cause)
+        if may_help and not {move.fallback, FALLBACKS[move.fallback].opposite} & settled:
+            moves.append(move)
+    return moves
+
+
+def removals_taken_back(plan: Plan, earlier: Sequence[Move]) -> list[Move]:
+    """Where a flag had a part in the diagnosis, the first removal of each flag that is in the launch again."""
+    first: dict[frozenset[str], Move] = {}
+    for move in earlier:
+        is_undone = all(edit.value is None and edit.changes(plan.launch) for edit in move.edits)
+        if move.cause.has(Mark.NAMED_FOR_A_FLAG) and move.edits and is_undone and move.fallback not in plan.refused:
+            first.setdefault(frozenset(edit.path for edit in move.edits), move)
+    return list(first.values())
