@@ -87,3 +87,32 @@ def test_the_same_fault_of_another_field_is_another_failure():
     fault = "{}\n  Input should be a valid integer [type=int_parsing, input_value='x', input_type=str]"
     logs = refusal("SpeculativeConfig", fault.format("a")), refusal("CacheConfig", fault.format("block-size"))
     assert climb(f"m {NGRAM} --block-size 8", *logs)[1].taken_back == ()
+
+
+LACKS = "ValueError: Selected backend AttentionBackendEnum.TRITON_ATTN is not valid for this configuration. Reason: {}"
+NO_CACHE = (
+    "ValueError: No valid attention backend found for cuda with C(). Reasons: {A: [kv_cache_dtype not supported]}."
+)
+CHOSEN = "m --attention-backend TRITON_ATTN --kv-cache-dtype nvfp4"
+
+
+@pytest.mark.parametrize(
+    ("reasons", "then", "last"),
+    [
+        (["kv_cache_dtype not supported"], NO_CACHE, "m --attention-backend TRITON_ATTN"),
+        (["kv_cache_dtype not supported", "MLA not supported"], NO_CACHE, "m"),
+        (["head_size not supported"], NO_CACHE, "m"),
+        (["kv_cache_dtype not supported"], "RuntimeError: it broke", "m"),
+    ],
+)
+def test_the_users_backend_returns_once_all_that_it_lacked_has_had_to_go(reasons, then, last):
+    assert launches(CHOSEN, engine_failure(LACKS.format(reasons)), engine_failure(then))[1] == last
+
+
+def test_what_offloading_needed_goes_with_the_offloading():
+    refused = engine_failure("ValueError: Connector OffloadingConnector does not support HMA but HMA is enabled.")
+    failed = engine_failure("RuntimeError: it broke", "v1/kv_offload/cpu.py:run")
+    assert launches("m --kv-offloading-size 4", refused, failed) == [
+        "m --kv-offloading-size 4 --disable-hybrid-kv-cache-manager",
+        "m",
+    ]

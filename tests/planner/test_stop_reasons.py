@@ -56,6 +56,7 @@ def test_advice_is_not_blamed_for_a_failure_that_has_the_same_cure():
         ("m --quantization awq", "--quantization awq is broken", None),
         ("VLLM_API_KEY=sesame m --api-key sesame --hf-token sesame", "Cannot open sesame", None),
         ("m --reasoning-parser novel", "The model type novel is unknown", None),
+        ("m --kv-cache-dtype fp8", "No FP8 MoE backend supports this", None),
         ("m --dtype auto --max-num-seqs 16", "auto cannot hold 16", None),
         ("HOME=/home/a m --served-model-name chat", "chat: no /home/a/file", None),
         ("m --load-format mistral", "Bad [type=value_error, input_value={'load_format': 'mistral'}]", None),

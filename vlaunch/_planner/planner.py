@@ -16,7 +16,7 @@ from vlaunch._planner.plan import Move, Plan, Step
 from vlaunch._planner.policy import Policy
 from vlaunch._planner.removed import untranslatable
 from vlaunch._planner.variables import left_to_a_person
-from vlaunch._planner.verdicts import culprit, rejected_words, same_failure, undoing, useless_moves
+from vlaunch._planner.verdicts import culprit, outlived_moves, rejected_words, same_failure, undoing, useless_moves
 from vlaunch._types.cause import Cause, Outlook
 from vlaunch._types.errors import Exit
 
@@ -86,7 +86,7 @@ def _answer(plan: Plan, cause: Cause, policy: Policy, facts: Facts, unlaunched: 
     for base, answered in routes:
         for rung in rungs(Case(base, answered, policy, facts)):
             if not (rung.pinned or rung.needs_allow or policy.frozen):
-                return step_between(plan, base.with_moves(*rung.moves), answered)
+                return step_between(plan, _climbed(base, rung), answered)
             ruled_out.append(rung)
     base, original = routes[0]
     if original.outlook is Outlook.MAY_PASS:
@@ -96,6 +96,12 @@ def _answer(plan: Plan, cause: Cause, policy: Policy, facts: Facts, unlaunched: 
         reasons.insert(0, f"{guilty.fallback} led to another failure ({cause.summary.rstrip('.')})")
     reasons = reasons or [_nothing_left(plan, original), *quoted_settings(Case(base, original, policy, facts))]
     return _stop(plan, original, "; ".join(reasons))
+
+
+def _climbed(plan: Plan, rung: Rung) -> Plan:
+    after = plan.with_moves(*rung.moves)
+    leaner = after.without(*outlived_moves(plan, after))
+    return after if leaner.launch.digest in plan.failed else leaner
 
 
 def _back_to_the_request(plan: Plan, cause: Cause) -> Step:

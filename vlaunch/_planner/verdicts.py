@@ -61,6 +61,14 @@ def useless_moves(plan: Plan, cause: Cause) -> tuple[Move, ...]:
     return tuple(useless)
 
 
+def outlived_moves(before: Plan, after: Plan) -> list[Move]:
+    """Those whose failure comes only with a flag that has now gone, and not as one suspect among several."""
+    if (last := after.moves[-1]).fallback != first_choice(last.cause):
+        return []
+    gone = {plain(flag) for flag in before.launch.command.flags if not after.launch.command.has(flag)}
+    return [move for move in before.moves if plain(move.cause.values.get("only_with", "")) in gone]
+
+
 def freed_nothing(plan: Plan, move: Move, first: Cause) -> bool:
     """The launch with this move failed with the very figures of the `first` failure, which had no such move."""
     following = plan.cause_after(move)
