@@ -1,11 +1,14 @@
 """A flag can decide how an error is read. If the same error comes without that flag, the flag comes back."""
 
+import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from tests.diagnosis.logs import analyze, engine_failure, info, uncaught
 from tests.diagnosis.test_aim import PROFILE
+from tests.diagnosis.test_signatures import CATEGORIES, samples_of
 from tests.planner.builders import launch, on, written
 from vlaunch._diagnosis import Ending
 from vlaunch._planner import Failure, Plan, Policy, Situation, decide
@@ -37,6 +40,21 @@ def refusal(config, fault):
 @pytest.mark.parametrize("log", [UNKNOWN, engine_failure("RuntimeError: bad shape", "/torch/_inductor/a.py:run")])
 def test_speculation_comes_back_when_it_was_not_the_cause(log):
     assert launches(f"m {NGRAM}", log, log) == ["m", f"m {NGRAM} --enforce-eager"]
+
+
+@pytest.mark.parametrize("category", CATEGORIES)
+def test_no_sample_of_the_catalogue_keeps_a_move_that_left_it_as_it_was(category):
+    opted = f"m -tp 2 -ep {NGRAM} --kv-cache-dtype fp8 --block-size 32 --dtype float16 --enable-prefix-caching"
+    for samples in (group for groups in samples_of(category).values() for group in groups if group.lines):
+        steps = climb(f"{opted} {shlex.join(samples.args)}", *[samples.log(samples.lines[0])] * 3)
+        for before, after in pairwise(step.plan for step in steps if step.action == "fallback"):
+            assert not any(move is earlier for move in after.moves for earlier in before.moves), samples.lines[0]
+
+
+def test_a_backend_of_ours_that_changes_how_the_frames_are_read_is_taken_back_too():
+    error = "triton.runtime.errors.OutOfResources: out of resource: shared memory"
+    log = engine_failure(error, "v1/attention/backends/rocm_aiter_fa.py:forward")
+    assert climb("m --attention-backend ROCM_AITER_FA", log, log)[1].taken_back
 
 
 def test_the_rungs_of_a_launch_without_the_flag_are_still_reached():

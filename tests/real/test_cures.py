@@ -134,3 +134,15 @@ def test_folders_that_do_not_suit_its_sockets_and_metrics(rig):
 
     assert [item["id"] for item in status["fallbacks"]] == ["other-socket-folder", "unset-variable"]
     assert "Paris" in rig.complete()
+
+
+@pytest.mark.thorough
+@needs("0.32", "such flags and variables")
+def test_speculation_comes_back_once_the_main_model_fails_the_same_check(rig):
+    words = ["--enable-expert-parallel", "--spec-method", "ngram", "--spec-tokens", "2"]
+    run = rig.serve(*HEALTHY, *words, options=["--preflight", "off"], env={"VLLM_USE_FASTOKENS": "1"})
+
+    status = run.ready(attempt=4)
+
+    assert sorted(item["id"] for item in status["fallbacks"]) == ["disable-expert-parallel", "follow-advice"]
+    assert "Paris" in rig.complete()

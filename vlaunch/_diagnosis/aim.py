@@ -68,6 +68,7 @@ def _without_what_never_ran(cause: Cause, entry: Entry, scene: Scene) -> Cause:
 def _at_the_component(cause: Cause, entry: Entry, scene: Scene, message: Text) -> Cause:
     frames = scene.without_imports.frames.original.splitlines()[::-1]
     framed = [(part, depth) for part, depth in _by_frames(frames) if part.given in ("", *scene.flags)]
+    cause = cause.marked(Mark.NAMED_FOR_A_FLAG) if any(part.given for part, _ in framed) else cause
     values = dict(cause.values)
     for part, depth in reversed(framed):
         values[f"{part.name}_frames"] = " ".join(frame[-80:] for frame in frames[depth : depth + _FRAMES_KEPT])
