@@ -143,3 +143,23 @@ def test_explain_does_not_call_a_warning_a_failure(check, capsys, name):
     output = capsys.readouterr().out
     assert "only a warning" in output
     assert "fail" not in output
+
+
+@pytest.mark.parametrize(
+    ("given", "left"),
+    [
+        ("-dcp 2", ""),
+        ("--enable-eplb", ""),
+        ("-dcp 2 --enable-eplb", ""),
+        ("-tp 3 -dcp 2", "-tp 1 --pipeline-parallel-size 3"),
+        ("-ep --enable-eplb", ""),
+    ],
+)
+def test_a_setting_for_speed_that_the_layout_rules_out_is_dropped(check, given, left):
+    status, report = check("--uds", "vllm.sock", *given.split(), options=["--json"])
+    assert (status, report["next"]["argv"]) == (0, ["model", "--uds", "vllm.sock", *left.split()])
+
+
+def test_a_pinned_setting_that_the_layout_rules_out_stops_the_launch(check):
+    status, report = check("--uds", "vllm.sock", "-dcp", "2", options=["--json", "--pin", "dcp"])
+    assert (status, report["next"]["action"]) == (78, "stop")

@@ -126,6 +126,8 @@ def _for_the_group(plan: Plan, step: Step, policy: Policy) -> Step:
 
 
 def _cures_too(move: Move, cause: Cause) -> bool:
+    if "setting" in cause.values:
+        return Edit(cause.values["setting"], None) in move.edits
     alike = all(move.cause.values.get(key) == cause.values.get(key) for key in ("fit_length", "flags", "variable"))
     return alike and move.fallback in cause.fallbacks
 

@@ -56,18 +56,20 @@ def decode_context(launch: Launch, facts: Facts) -> Iterator[Note]:
     tensor, size, groups = layout.tensor, layout.decode_context, model.kv_heads
     if size == 1 or layout.prefill_context > 1:
         return
-    start = f"--decode-context-parallel-size is {size}"
+
+    def note(fault: str, proven: bool) -> Note:
+        flag = "--decode-context-parallel-size"
+        return Note("layout:setting", f"{flag} is {size}, which {fault}.", proven, {"setting": flag})
+
     if tensor % size:
-        yield Note("layout:setting", f"{start}, which does not divide the tensor parallel size of {tensor}.", True)
+        yield note(f"does not divide the tensor parallel size of {tensor}", True)
     elif groups and model.attention_heads and not model.is_mla and not facts.release.before("0.16"):
         # Ranks can share a context only if they hold copies of the same key-value head.
         copies, per_group = tensor // groups, model.attention_heads // groups
         if size > copies:
-            detail = f"{start}, which with {groups} key-value heads takes a tensor parallel size of {size * groups}."
-            yield Note("layout:setting", detail, model.is_known)
+            yield note(f"with {groups} key-value heads takes a tensor parallel size of {size * groups}", model.is_known)
         elif per_group % size:
-            detail = f"{start}, which does not divide the {per_group} query heads of each key-value head."
-            yield Note("layout:setting", detail, model.is_known)
+            yield note(f"does not divide the {per_group} query heads of each key-value head", model.is_known)
 
 
 def load_balancing(launch: Launch, facts: Facts) -> Iterator[Note]:
@@ -78,11 +80,13 @@ def load_balancing(launch: Launch, facts: Facts) -> Iterator[Note]:
     extra = (command.json("--eplb-config") or {}).get("num_redundant_experts")
     if not layout.whole_experts or ranks == 1:
         detail = "--enable-eplb needs --enable-expert-parallel, and tensor or data parallel over several GPUs."
-        yield Note("layout:setting", detail, True)
+        yield Note("layout:setting", detail, True, {"setting": "--enable-eplb"})
     elif type(extra) is int and model.experts and (model.experts + extra) % ranks:
-        detail = f"{model.experts} experts and {extra} redundant ones cannot be dealt out evenly to {ranks} ranks."
+        detail = (
+            f"--enable-eplb cannot deal {model.experts} experts and {extra} redundant ones evenly to {ranks} ranks."
+        )
         hint = f"Set num_redundant_experts to {extra + -(model.experts + extra) % ranks}."
-        yield Note("layout:setting", detail, model.is_known, hint=hint)
+        yield Note("layout:setting", detail, model.is_known, {"setting": "--enable-eplb"}, hint)
 
 
 def pipeline_parallel(launch: Launch, facts: Facts) -> Iterator[Note]:
