@@ -10,7 +10,7 @@ DOUBLE_FOLDER holds `scenes.json`, a list. The first scene whose conditions hold
               otherwise it serves
   serving:    text, embedding, transcription, health_generate (true, or a 503's reason), max_model_len, health_status,
               completion_status, on_request (text to print), dies_on_request, port, no_route (a status and a body),
-              refuses (a word in the requests that get 400), refuses_without (a word that they lack),
+              chat (a reason to refuse it with, or "dies" or "waits"),
               leader (a port to stay connected to)
   uvicorn:    the HTTP server has its shape, and so leaves when asked to, or on the switch stops-serving
   deaf:       it ignores SIGTERM even while it serves
@@ -176,8 +176,13 @@ def answer(scene, engine, path, headers, body):
     if path == "/health_generate" and (reason := scene.get("health_generate")):
         engine.step()
         return (200, "") if reason is True else (503, {"status": "not_ready", "reason": reason})
-    if scene.get("refuses", "\0").encode() in body or scene.get("refuses_without", "").encode() not in body:
-        return 400, {"error": {"message": f"not this way, {key}"}}
+    if path == "/v1/chat/completions" and (chat := scene.get("chat")):
+        while chat == "waits":  # behind the requests of clients
+            engine.step()
+            time.sleep(0.05)
+        if chat != "dies":
+            return 400, {"error": {"message": f"{chat}, {key}"}}
+        path, scene = "/v1/completions", scene | {"dies_on_request": True}
     if scene.get("transcription") or path != ("/v1/embeddings" if scene.get("embedding") else "/v1/completions"):
         return scene.get("no_route", (404, {"detail": "Not Found"}))
     if engine.leaving:

@@ -50,16 +50,15 @@ def test_a_wrong_flag_is_named(rig, flags, id, says):
     [
         ("--chat-template", "{{ messages }", "answers 400: unexpected '}'"),
         ("--reasoning-parser", "openai_gptoss", "answers 501"),
-        ("--override-generation-config", '{"temperature": -1}', "temperature must be non-negative"),
     ],
-    ids=["template", "parser", "sampling"],
+    ids=["template", "parser"],
 )
 def test_a_flag_that_vllm_starts_with_and_then_fails_requests_on_is_named(rig, flag, value, says):
     run = rig.serve(*HEALTHY, flag, value, options=["--log-format", "json"])
 
     run.until(lambda: '"event": "ready"' in run.stderr)
 
-    assert says in next(line for line in run.stderr.splitlines() if f"so check {flag}" in line)
+    assert says in next(line for line in run.stderr.splitlines() if f"with {flag} it refuses" in line)
     assert rig.complete()
 
 

@@ -78,40 +78,49 @@ def test_a_request_that_we_cannot_or_may_not_make_is_skipped(stage, status, extr
     assert stage.requests.count("/v1/completions") == (0 if options else 1)
 
 
+PARSER = ["--reasoning-parser", "qwen3"]
+
+
 @pytest.mark.parametrize(
-    ("scene", "flag", "value", "path"),
-    [
-        ({"refuses": "messages"}, "--chat-template", "{{ messages }", "/v1/chat/completions"),
-        ({"refuses": "messages"}, "--reasoning-parser", "openai_gptoss", "/v1/chat/completions"),
-        ({"refuses_without": "temperature"}, "--override-generation-config", '{"temperature": -1}', "/v1/completions"),
-    ],
-    ids=["template", "parser", "sampling"],
+    ("flag", "value", "reason"),
+    [("--chat-template", "{{ messages }", "not this way"), (*PARSER, "模板错误" * 100)],
+    ids=["template", "no-spaces"],
 )
-def test_a_flag_that_fails_the_clients_requests_is_named_and_the_server_stays(stage, scene, flag, value, path):
-    stage.play(scene)
-    run = stage.serve(flag, value, "--api-key", "hush-hush-hush", options=["--log-format", "json"])
+def test_a_flag_that_fails_the_clients_chats_is_named_and_the_server_stays(stage, flag, value, reason):
+    stage.play({"chat": reason})
+    run = stage.serve(flag, value, "--api-key", "hush-hush-hush")
     run.ready(attempt=1)
-    run.until(lambda: f"check {flag}: {path} answers 400: not this way" in run.stderr)
+    run.until(lambda: f"with {flag} it refuses a plain chat" in " ".join(run.stderr.split()))
+    assert reason[:12] in " ".join(run.stderr.split())
     assert "hush-hush-hush" not in run.stderr
 
 
 @pytest.mark.parametrize(
     ("scene", "words", "chats"),
     [
-        ({"refuses": "messages"}, [], 0),
-        ({"refuses": "messages"}, ["--reasoning-parser", "qwen3", "--skip-tokenizer-init"], 0),
-        ({"no_route": (200, {"choices": []})}, ["--reasoning-parser", "qwen3"], 1),
-        ({"no_route": (401, {})}, ["--reasoning-parser", "qwen3"], 1),
-        ({"embedding": True}, ["--chat-template", "{{ messages }}"], 2),
+        ({"chat": "no template"}, ["--generation-config", "vllm"], 0),
+        ({"chat": "no tokenizer"}, [*PARSER, "--skip-tokenizer-init"], 0),
+        ({"no_route": (200, {"choices": []})}, PARSER, 1),
+        ({"no_route": (401, {})}, PARSER, 1),
+        ({"embedding": True, "chat": "it only embeds"}, ["--chat-template", "{{ messages }}"], 1),
+        ({"chat": "waits"}, PARSER, 1),
     ],
-    ids=["base-model", "special", "sound", "login", "no-chat"],
+    ids=["base-model", "special", "sound", "login", "no-chat", "busy"],
 )
 def test_no_flag_is_blamed_without_a_refusal_of_what_it_shapes(stage, scene, words, chats):
     stage.play(scene)
     run = stage.serve(*words, options=["--log-format", "json"])
     run.until(lambda: '"event": "ready"' in run.stderr)
-    assert "refuses a plain request" not in run.stderr
+    assert "refuses a plain chat" not in run.stderr
     assert stage.requests.count("/v1/chat/completions") == chats
+
+
+def test_a_chat_that_ends_the_engine_is_a_failed_start(stage):
+    stage.play({"chat": "dies"})
+    run = stage.serve(*PARSER, options=["--log-format", "json", "--max-attempts", "1"])
+    assert run.exit_status() != 0
+    assert '"event": "ready"' not in run.stderr
+    assert "refuses a plain chat" not in run.stderr
 
 
 def test_a_sleeping_engine_gets_no_request(stage):

@@ -1,16 +1,19 @@
 """The last checks on a server that listens, before it is called ready: does it answer, and is it sound?"""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 import anyio
 
 from vlaunch._attempt.hangs import COMPUTING_ALLOWANCE, Canary
-from vlaunch._attempt.probes import CHAT, COMPLETION, Probes
+from vlaunch._attempt.probes import Probes
 from vlaunch._attempt.running import Running
 from vlaunch._attempt.stop_requests import first_of
 from vlaunch._diagnosis import Ending
 from vlaunch._types.cause import Cause, Evidence
 
+_Answer = TypeVar("_Answer")
 _TRIES = 3
 _PAUSE = 1.0
 _PAUSE_WHEN_OBSERVING = 4.0
@@ -24,15 +27,8 @@ _SPECIAL_PURPOSE = (
     "--skip-tokenizer-init",
     "--tokens-only",
 )
-# vLLM starts whatever these flags hold. A wrong one fails each request of a kind that the canary is not.
-_FIRST_USED_BY = (
-    (
-        "/v1/chat/completions",
-        CHAT,
-        ("--chat-template", "--default-chat-template-kwargs", "--reasoning-parser", "--tool-call-parser"),
-    ),
-    ("/v1/completions", COMPLETION, ("--override-generation-config", "--generation-config")),
-)
+# vLLM starts whatever these flags hold. A wrong one fails every chat, and no completion.
+_FOR_CHATS = ("--chat-template", "--default-chat-template-kwargs", "--reasoning-parser", "--tool-call-parser")
 
 
 async def first_answer(running: Running) -> Ending | None:
@@ -40,9 +36,9 @@ async def first_answer(running: Running) -> Ending | None:
     probes, patience, failures = running.probes, running.settings.hang_timeout * COMPUTING_ALLOWANCE, 0
     special = any(map(running.command.has, _SPECIAL_PURPOSE))
     while True:
-        verdict = await first_of(partial(_ask, probes, patience), partial(_until_the_engine_steps, probes))
-        if verdict in (Canary.PASSED, None) and not special:
-            await _warn_of_refused_requests(running)
+        verdict = await _unless_busy(probes, partial(_ask, probes, patience))
+        if verdict is Canary.PASSED and not special:
+            verdict = await _after_a_chat(running, patience)
         if verdict not in (Canary.FAILED, Canary.UNANSWERED) or (verdict is Canary.FAILED and special):
             return None
         failures += verdict is Canary.FAILED
@@ -55,12 +51,20 @@ async def first_answer(running: Running) -> Ending | None:
             return ending
 
 
-async def _warn_of_refused_requests(running: Running) -> None:
-    """Only a warning: the server does answer, and its clients' requests may differ from ours."""
-    for path, payload, flags in _FIRST_USED_BY:
-        given = [flag for flag in flags if running.command.has(flag)]
-        if given and (refusal := await running.probes.refusal(path, payload)):
-            running.warn_once(f"vLLM serves, but refuses a plain request, so check {' and '.join(given)}: {refusal}")
+async def _after_a_chat(running: Running, patience: float) -> Canary | None:
+    """The verdict on a server that has passed its canary. It stays sound if it only refuses our chat."""
+    probes, given = running.probes, [flag for flag in _FOR_CHATS if running.command.has(flag)]
+    if not (given and (refusal := await _unless_busy(probes, probes.chat_refusal))):
+        return Canary.PASSED
+    # The refusal may be that of an engine that has died.
+    verdict = await _unless_busy(probes, partial(_ask, probes, patience))
+    if verdict in (Canary.PASSED, None):
+        running.warn_once(f"vLLM serves, but with {' and '.join(given)} it refuses a plain chat: {refusal}")
+    return verdict
+
+
+async def _unless_busy(probes: Probes, question: Callable[[], Awaitable[_Answer]]) -> _Answer | None:
+    return await first_of(question, partial(_until_the_engine_steps, probes))
 
 
 async def _ask(probes: Probes, patience: float) -> Canary:

@@ -1,7 +1,7 @@
 """The questions that we ask a running vLLM."""
 
 import time
-from textwrap import shorten
+from textwrap import fill
 from typing import Any
 
 from vlaunch._attempt.endpoint import Endpoint
@@ -13,12 +13,12 @@ _PROBE_TIMEOUT = 8.0
 _METRICS_TIMEOUT = 15.0
 _GENERATION_TIMEOUT = 120.0
 _PROMPT = "The capital of France is"
-COMPLETION = {"prompt": "Hi", "max_tokens": 1}
-CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "temperature": 0}
+_COMPLETION = ("/v1/completions", {"prompt": "Hi", "max_tokens": 1, "temperature": 0})
+_CHAT = ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "temperature": 0})
 # In order of preference; a server has the routes of what its model can do.
 _CANARIES: tuple[tuple[str, dict[str, Any]], ...] = (
-    ("/v1/completions", {**COMPLETION, "temperature": 0}),
-    ("/v1/chat/completions", CHAT),
+    _COMPLETION,
+    _CHAT,
     ("/v1/embeddings", {"input": "Hi"}),
     ("/pooling", {"input": "Hi"}),
     ("/v1/score", {"text_1": "Hi", "text_2": "Hi"}),
@@ -44,7 +44,8 @@ def _lacks_the_route(answer: Response) -> bool:
 def _told(path: str, answer: Response) -> str:
     reason = answer.field("error", "message") or answer.field("message") or "no reason is given"
     # Between words, since a secret that is cut would no longer be recognised.
-    return shorten(f"{path} answers {answer.status}: {reason}"[:3000], 300, break_on_hyphens=False)
+    start, _, _ = fill(str(reason)[:3000], 300, break_on_hyphens=False).partition("\n")
+    return f"{path} answers {answer.status}: {start}"
 
 
 class Probes:
@@ -117,8 +118,11 @@ class Probes:
             return Canary.RESTING
         return Canary.LOOP_TURNS if is_ok(answer) or reason == "probe_failed" else Canary.TURNED_AWAY
 
-    async def refusal(self, path: str, payload: dict[str, Any]) -> str | None:
-        """The error with which the server refuses this request. That comes at once, so a slow answer is none."""
+    async def chat_refusal(self) -> str | None:
+        """Why a server that completes refuses a chat. A refusal comes at once, so a slow answer is none."""
+        if self._canaries[:1] != [_COMPLETION]:
+            return None
+        path, payload = _CHAT
         answer = await request(self.endpoint, path, _PROBE_TIMEOUT, self._addressed(payload))
         if not isinstance(answer, Response) or answer.status not in _REFUSALS:
             return None
