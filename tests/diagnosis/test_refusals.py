@@ -56,10 +56,11 @@ SIZE, CACHE, SPLIT = (f"{name} not supported" for name in ("block_size", "kv_cac
         (f"{ATTENTION}{{A: [{SIZE}, {SPLIT}], B: [{SPLIT}]}}.", "-dcp 2 --block-size 16", "--block-size 16"),
         (f"{ATTENTION}{{A: [{SIZE}, {SPLIT}], B: [no x]}}.", "-dcp 2 --block-size 16", "-dcp 2"),
         (f"{ATTENTION}{{A: [MLA not supported, {SIZE}], B: [no x]}}.", "--block-size 16", None),
+        (f"{ATTENTION}{{A: [dtype not supported, {SIZE}]}}.", "--dtype float32 --block-size 8", "--dtype float32"),
         (f"{ATTENTION}{{A: [{SIZE}], B: [no", "-dcp 2 --block-size 16", "-dcp 2"),
     ],
 )
-def test_a_setting_goes_only_where_settings_are_all_that_a_backend_lacks(error, flags, kept):
+def test_a_setting_goes_only_where_that_brings_a_backend_within_reach(error, flags, kept):
     assert first_step(engine_failure(error), f"m {flags}") == (f"m {kept}" if kept else "stop")
 
 

@@ -1,6 +1,7 @@
 """A flag can decide how an error is read. If the same error comes without that flag, the flag comes back."""
 
 import shlex
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,9 +21,12 @@ UNKNOWN = engine_failure("RuntimeError: it broke", PROFILE)
 
 
 def climb(line, *logs):
-    """Each log is read with the command that it follows from, as in `serve`."""
+    """Each log is read with the command that it follows from, as in `serve`. A policy among them is a reload."""
     situation, steps = Situation(Plan.start(launch(line)), on("0.32", arch="sm86").facts, POLICY), []
     for log in logs:
+        if isinstance(log, Policy):
+            situation = replace(situation, policy=log)
+            continue
         found = analyze(log, *situation.plan.launch.command.args[1:]).cause(Ending(exit_code=1))
         steps.append(decide(situation.launched().failed(Failure(found))))
         situation = situation.launched().after(steps[-1])
@@ -134,3 +138,53 @@ def test_what_offloading_needed_goes_with_the_offloading():
         "m --kv-offloading-size 4 --disable-hybrid-kv-cache-manager",
         "m",
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "first", "then", "last"),
+    [
+        (
+            CHOSEN,
+            LACKS.format(["kv_cache_dtype not supported"]),
+            "RuntimeError: kv_data_type broke",
+            "m --kv-cache-dtype nvfp4 --enforce-eager",
+        ),
+        (
+            "m --kv-offloading-size 4",
+            "ValueError: Connector OffloadingConnector does not support HMA but HMA is enabled.",
+            "RuntimeError: KV offloading broke",
+            "m --kv-offloading-size 4 --disable-hybrid-kv-cache-manager --enforce-eager",
+        ),
+    ],
+    ids=["backend", "offloading"],
+)
+def test_a_flag_that_comes_back_brings_the_step_that_it_needed(line, first, then, last):
+    assert launches(line, engine_failure(first), *[engine_failure(then, PROFILE)] * 2)[2] == last
+
+
+def test_spare_attempts_try_the_other_fallbacks_without_the_flag():
+    assert launches(f"m {NGRAM}", *[UNKNOWN] * 4)[3] == "m --enforce-eager"
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "error"),
+    [("--kv-cache-dtype", "fp8", "kv_data_type broke"), ("--decode-context-parallel-size", "2", "DCP broke")],
+)
+@pytest.mark.parametrize("frames", [(), ("v1/attention/backends/flashinfer.py:forward",)], ids=["unplaced", "backend"])
+def test_a_removal_is_not_tried_again_once_its_flag_is_pinned(flag, value, error, frames):
+    log = engine_failure(f"RuntimeError: {error}", PROFILE, *frames)
+    pinned = replace(POLICY, pins=(flag,), max_attempts=12)
+    first, *later = climb(f"m -tp 2 {flag} {value}", log, pinned, *[log] * 8)
+    assert not first.plan.launch.command.has(flag)
+    assert all(step.plan.launch.command.has(flag) for step in later if step.action == "fallback")
+
+
+def test_tensor_parallel_does_not_climb_back_to_a_size_that_the_figures_ruled_out():
+    error = "ValueError: Weight input_size_per_partition = {} is not divisible by min_thread_k = 128."
+    logs = (engine_failure(error.format(width)) for width in (11008 // 8, 4736 // 2))
+    assert launches("m -tp 8 -pp 1", *logs) == ["m -tp 2 -pp 4", "m -tp 1 -pp 8"]
+
+
+def test_a_fault_before_any_model_exists_changes_none_of_its_kernels():
+    log = engine_failure("RuntimeError: CUDA error: unknown error", "v1/worker/gpu_worker.py:init_device")
+    assert launches("m", log, log, log) == ["restart", "restart", "stop"]

@@ -10,7 +10,7 @@ from vlaunch._catalogue.components import Component, opt_ins_after, parts
 from vlaunch._catalogue.fallbacks import FALLBACKS
 from vlaunch._catalogue.pattern import Text, first_found
 from vlaunch._catalogue.signature import Entry, Role, Scene, Trait
-from vlaunch._diagnosis.refusals import attention_obstacles, no_attention_can_serve
+from vlaunch._diagnosis.refusals import attention_obstacles, is_lasting, no_attention_can_serve
 from vlaunch._logs.validation import without_echo
 from vlaunch._types.cause import Category, Cause, Mark, Phase
 
@@ -21,6 +21,7 @@ _OUTSIDE_THE_ENGINE = (Phase.IMPORTING, Phase.CONFIGURING, Phase.STARTING_API)
 _ABOUT_A_MODEL = (Category.MODEL, Category.HARDWARE, Category.INSTALL)
 # From here on, a message lists what would be right.
 _LISTED = re.compile(r"Supported architectures|available parameters")
+_MOST_BACKENDS = 64
 _SWITCHES = ("--no-", "--enable-", "--disable-")
 _NAMED = re.compile(
     r"(?P<asks>\b(?i:set|setting|use|pass|passing|add|try|export|requires|needs?|via|(?:it|aiter|vllm|run) with)"
@@ -115,15 +116,12 @@ def _named_setting(message: Text, scene: Scene) -> str | None:
 
 
 def _what_settings_alone_cause(message: Text, scene: Scene) -> Text:
-    """To drop a setting is no use for a backend that lacks something else too."""
+    """To drop a setting is no use for a backend that has a lasting fault too, or all of another's faults."""
     if not (backends := attention_obstacles(message.original)):
         return message
-
-    def stays(reason: str) -> bool:
-        return reason.endswith(" not supported") and not _named_setting(Text(reason), scene)
-
-    freed = (reasons for reasons in backends if not any(map(stays, reasons)))
-    texts = (Text(" ".join(reasons)) for reasons in sorted(freed, key=len))
+    curable = [reasons for reasons in backends[:_MOST_BACKENDS] if not any(map(is_lasting, reasons))]
+    nearest = (reasons for reasons in curable if not any({*other} < {*reasons} for other in curable))
+    texts = (Text(" ".join(reasons)) for reasons in sorted(nearest, key=len))
     return next((text for text in texts if _named_setting(text, scene)), Text(""))
 
 

@@ -26,7 +26,7 @@ _LONGEST_REASON = 160
 def no_attention_can_serve(message: str) -> bool:
     """Against each backend there is a reason that no setting lifts."""
     backends = attention_obstacles(message) if _WHOLE_ATTENTION_LIST.search(message) else []
-    return bool(backends) and all(any(map(_is_lasting, reasons)) for reasons in backends)
+    return bool(backends) and all(any(map(is_lasting, reasons)) for reasons in backends)
 
 
 def attention_obstacles(message: str) -> list[list[str]]:
@@ -40,7 +40,7 @@ def telling_reasons(message: str) -> dict[str, str]:
     """Those that a person may be able to lift, as a value for the advice. In vLLM's list they are few and late."""
     first_with: dict[str, str] = {}
     for name, reason in _refusals(message):
-        if not _is_lasting(reason):
+        if not is_lasting(reason):
             # Between words, since a secret that is cut would no longer be recognised.
             first_with.setdefault(shorten(reason.strip(" ."), _LONGEST_REASON, break_on_hyphens=False), name)
     told = "; ".join(f"{name} ({reason})" for reason, name in islice(first_with.items(), _MOST_TOLD))
@@ -53,5 +53,5 @@ def _refusals(message: str) -> Iterator[tuple[str, str]]:
             yield from item.findall(message, found.end(), _MOST_READ)
 
 
-def _is_lasting(reason: str) -> bool:
+def is_lasting(reason: str) -> bool:
     return first_found(parts().lasting_reasons, Text(reason)) is not None

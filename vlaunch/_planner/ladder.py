@@ -24,7 +24,7 @@ from vlaunch._planner.edits import Edit, Option, edited, removals
 from vlaunch._planner.pins import is_pinned
 from vlaunch._planner.plan import Move, Plan
 from vlaunch._planner.policy import Policy
-from vlaunch._planner.second_tries import memory_levers, removals_taken_back
+from vlaunch._planner.second_tries import memory_levers, pairs_with, removals_taken_back
 from vlaunch._planner.switches import CONDITIONS, switch
 from vlaunch._planner.verdicts import MEMORY, same_failure
 from vlaunch._types.cause import Cause, Mark, Outlook, Phase
@@ -47,6 +47,10 @@ class Rung:
     pinned: str | None = None
     """The pinned name that rules it out."""
     needs_allow: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.pinned or self.needs_allow)
 
     @property
     def described(self) -> str:
@@ -72,7 +76,7 @@ def rungs(now: Case) -> Iterator[Rung]:
         yield from (judged(move, now.policy) for move in moves if move)
         if fallback.id.startswith("switch-"):
             for removal in removals_undone:
-                yield from _once_it_is_gone(now, fallback, replace(removal, cause=cause))
+                yield from _once_it_is_gone(now, fallback, replace(removal, cause=cause, replaces=()))
 
     # What may pass has had one attempt as a plain restart.
     relaunches = len(earlier) + (cause.outlook is Outlook.MAY_PASS)
@@ -80,14 +84,16 @@ def rungs(now: Case) -> Iterator[Rung]:
         tried = {move.fallback for move in earlier}
         yield from _all_that_is_left(now, [item for item in usable if item.id not in tried])
     # Each flag that the error pointed at may be enough to cause it.
-    yield from _together(plan, cause, [move for move in removals_undone if move.fallback == first_choice(move.cause)])
+    yield from _together(now, [move for move in removals_undone if move.fallback == first_choice(move.cause)])
     for fallback in usable:
         if not turns[fallback.id]:
             yield from alone(fallback)
-    yield from _together(plan, cause, memory_levers(plan, cause, [move for move in earlier if move.fallback in turns]))
+    yield from _together(now, memory_levers(plan, cause, [move for move in earlier if move.fallback in turns]))
     for fallback in sorted(usable, key=lambda item: turns[item.id]):
         if turns[fallback.id]:
             yield from alone(fallback)
+    for pair in pairs_with(removals_undone, plan, earlier):
+        yield from _together(now, pair)
 
 
 def options(fallback: str, now: Case) -> Iterator[Option]:
@@ -134,14 +140,18 @@ def _usable(now: Case) -> list[Fallback]:
     ]
 
 
-def _together(plan: Plan, cause: Cause, earlier: Sequence[Move]) -> Iterator[Rung]:
-    moves = tuple(replace(move, cause=cause) for move in earlier)
-    if len(moves) > 1 and plan.with_moves(*moves).launch.digest not in plan.failed:
+def _together(now: Case, earlier: Sequence[Move]) -> Iterator[Rung]:
+    """The policy is asked again, because a reload may have pinned something since."""
+    allowed = (move for move in earlier if judged(move, now.policy).is_open)
+    moves = tuple(replace(move, cause=now.cause, replaces=()) for move in allowed)
+    if len(moves) > 1 and now.plan.with_moves(*moves).launch.digest not in now.plan.failed:
         yield Rung(moves)
 
 
 def _once_it_is_gone(now: Case, switch: Fallback, removal: Move) -> Iterator[Rung]:
     """The backends that only this flag rules out, such as those without an fp8 cache."""
+    if not judged(removal, now.policy).is_open:
+        return
     possible, bare = list(options(switch.id, now)), now.plan.with_moves(removal)
     for option in options(switch.id, replace(now, plan=bare)):
         if option not in possible and (move := _new_move(bare, now.cause, switch, option)):

@@ -7,6 +7,7 @@ from vlaunch._facts.model import tensor_parallel_fits
 from vlaunch._planner.backends import unsetting_backends
 from vlaunch._planner.case import Case, first_choice, group
 from vlaunch._planner.edits import UNSEEN, Edit, Option, removals, unseen_removal
+from vlaunch._planner.verdicts import same_failure
 from vlaunch._types.cause import Category
 from vlaunch._types.change import Change
 
@@ -68,11 +69,12 @@ def without_ray(now: Case) -> Iterator[Option]:
 
 
 def _can_split_the_context(now: Case, tensor: int) -> bool:
-    """Only ranks with copies of one key-value head share its tokens. The few launches that began wider know more."""
+    """Only ranks with copies of one key-value head share its tokens."""
     model, parts = now.facts.model, now.layout.decode_context
     heads = 1 if model.is_mla else model.kv_heads or 1
-    began_wider = now.layout.tensor < heads * parts
-    return parts == 1 or tensor % (parts if began_wider else heads * parts) == 0
+    # Where vLLM has taken a launch without enough copies, it does not hold this model to them.
+    needs_copies = now.layout.tensor >= heads * parts
+    return parts == 1 or tensor % (heads * parts if needs_copies else parts) == 0
 
 
 def _smaller_tensor_sizes(now: Case, size: int) -> list[int]:
@@ -80,8 +82,11 @@ def _smaller_tensor_sizes(now: Case, size: int) -> list[int]:
     if now.cause.category is not Category.PARALLEL_LAYOUT:
         return [1]
     experts = bool(now.command.enabled(_EXPERTS))
-    divisors = (smaller for smaller in range(size // 2, 1, -1) if size % smaller == 0)
-    width, block = size * (now.count("slice") or 0), now.count("slice_step") or 1
+    # A step of ours that was no cure has been taken back, but the error's figures are those of its launch.
+    earlier = (edit for move in now.plan.history if same_failure(move.cause, now.cause) for edit in move.edits)
+    failed = min((size, *(edit.value for edit in earlier if edit.path == _TENSOR and isinstance(edit.value, int))))
+    divisors = (smaller for smaller in range(failed - 1, 1, -1) if size % smaller == 0)
+    width, block = failed * (now.count("slice") or 0), now.count("slice_step") or 1
     in_blocks = (smaller for smaller in divisors if width // smaller % block == 0)
     possible = (size for size in in_blocks if tensor_parallel_fits(now.facts.model, size, experts) is not False)
     return list(dict.fromkeys([next(possible, 1), 1]))

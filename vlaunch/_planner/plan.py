@@ -1,7 +1,7 @@
 """A launch with the history of how it came to be, and the planner's answer."""
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Literal
 
 from packaging.version import Version
@@ -22,6 +22,8 @@ class Move:
     cause: Cause
     edits: tuple[Edit, ...]
     concession: Concession
+    replaces: tuple["Move", ...] = ()
+    """Earlier moves that are needless for as long as this one is in force."""
 
     @property
     def fallback(self) -> str:
@@ -86,7 +88,8 @@ class Plan:
         return replace(self, launch=launch, moves=(*self.moves, *moves), history=(*self.history, *moves))
 
     def without(self, *dropped: Move) -> "Plan":
-        moves = tuple(move for move in self.moves if not any(move is other for other in dropped))
+        standing = ((move.replaces if any(move is other for other in dropped) else (move,)) for move in self.moves)
+        moves = tuple(chain.from_iterable(standing))
         return replace(self, moves=moves, launch=edited(self.origin, (edit for move in moves for edit in move.edits)))
 
 

@@ -85,7 +85,7 @@ def _answer(plan: Plan, cause: Cause, policy: Policy, facts: Facts, unlaunched: 
     ruled_out: list[Rung] = []
     for base, answered in routes:
         for rung in rungs(Case(base, answered, policy, facts)):
-            if not (rung.pinned or rung.needs_allow or policy.frozen):
+            if rung.is_open and not policy.frozen:
                 return step_between(plan, _climbed(base, rung), answered)
             ruled_out.append(rung)
     base, original = routes[0]
@@ -100,7 +100,9 @@ def _answer(plan: Plan, cause: Cause, policy: Policy, facts: Facts, unlaunched: 
 
 def _climbed(plan: Plan, rung: Rung) -> Plan:
     after = plan.with_moves(*rung.moves)
-    leaner = after.without(*outlived_moves(plan, after))
+    outlived = outlived_moves(plan, after)
+    *others, last = rung.moves
+    leaner = plan.without(*outlived).with_moves(*others, replace(last, replaces=outlived))
     return after if leaner.launch.digest in plan.failed else leaner
 
 

@@ -1,6 +1,6 @@
 """The moves that were no cure alone, but may be part of one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from vlaunch._catalogue.fallbacks import FALLBACKS
 from vlaunch._planner.plan import Move, Plan
@@ -35,3 +35,12 @@ def removals_taken_back(plan: Plan, earlier: Sequence[Move]) -> list[Move]:
         if move.cause.has(Mark.NAMED_FOR_A_FLAG) and move.edits and is_undone and move.fallback not in plan.refused:
             first.setdefault(frozenset(edit.path for edit in move.edits), move)
     return list(first.values())
+
+
+def pairs_with(removals: Sequence[Move], plan: Plan, earlier: Sequence[Move]) -> Iterator[tuple[Move, Move]]:
+    """Each of these removals with each other move that was no cure, in the order in which they were tried."""
+    for move in earlier:
+        is_undone = any(edit.changes(plan.launch) for edit in move.edits) and move.fallback not in plan.refused
+        paths = {edit.path for edit in move.edits}
+        apart = (removal for removal in removals if paths.isdisjoint(edit.path for edit in removal.edits))
+        yield from ((removal, move) for removal in apart if is_undone)

@@ -16,7 +16,7 @@ _SUBJECTS = ("flags", "refused_flag", "variable", "setting")
 
 
 def same_failure(one: Cause, other: Cause) -> bool:
-    """A general signature covers many failures, so what it is about and where it struck count too."""
+    """`one` came first. A general signature covers many failures, so what it is about and where it struck count too."""
     elsewhere = one.phase is not None and other.phase is not None and one.phase is not other.phase
     subjects = all(one.values.get(name) == other.values.get(name) for name in _SUBJECTS)
     alike = one.id == other.id and one.fallbacks == other.fallbacks and subjects
@@ -61,12 +61,15 @@ def useless_moves(plan: Plan, cause: Cause) -> tuple[Move, ...]:
     return tuple(useless)
 
 
-def outlived_moves(before: Plan, after: Plan) -> list[Move]:
-    """Those whose failure comes only with a flag that has now gone, and not as one suspect among several."""
+def outlived_moves(before: Plan, after: Plan) -> tuple[Move, ...]:
+    """Those whose failure comes only with a flag that has now gone, and not as one suspect among several.
+
+    A cause's `only_with` names that flag, in any spelling: vLLM writes `kv_cache_dtype`.
+    """
     if (last := after.moves[-1]).fallback != first_choice(last.cause):
-        return []
+        return ()
     gone = {plain(flag) for flag in before.launch.command.flags if not after.launch.command.has(flag)}
-    return [move for move in before.moves if plain(move.cause.values.get("only_with", "")) in gone]
+    return tuple(move for move in before.moves if plain(move.cause.values.get("only_with", "")) in gone)
 
 
 def freed_nothing(plan: Plan, move: Move, first: Cause) -> bool:
