@@ -146,3 +146,15 @@ def test_speculation_comes_back_once_the_main_model_fails_the_same_check(rig):
 
     assert sorted(item["id"] for item in status["fallbacks"]) == ["disable-expert-parallel", "follow-advice"]
     assert "Paris" in rig.complete()
+
+
+@pytest.mark.thorough
+@needs("0.32", "such flags")
+@pytest.mark.parametrize(("preflight", "attempt"), [("on", 1), ("off", 3)])
+def test_settings_that_one_rank_cannot_have_go_with_or_without_preflight(rig, preflight, attempt):
+    run = rig.serve(*HEALTHY, "-dcp", "2", "--enable-eplb", options=["--preflight", preflight])
+
+    status = run.ready(attempt=attempt)
+
+    assert [item["id"] for item in status["fallbacks"]] == ["drop-rejected-setting"] * 2
+    assert "Paris" in rig.complete()
