@@ -115,6 +115,19 @@ def test_no_flag_is_blamed_without_a_refusal_of_what_it_shapes(stage, scene, wor
     assert stage.requests.count("/v1/chat/completions") == chats
 
 
+def test_a_long_refusal_is_not_cut_inside_a_secret(stage):
+    stage.play({"chat": f"bad: {'x' * 280}=hush-hush-hush-hush-hush"})
+    run = stage.serve(*PARSER, "--api-key", "hush-hush-hush-hush-hush", options=["--log-format", "json"])
+    run.until(lambda: "refuses a plain chat" in run.stderr)
+    assert "hush" not in run.stderr
+
+
+def test_a_server_that_is_only_observed_gets_no_chat(stage):
+    stage.play({"chat": "dies"})
+    stage.serve(*PARSER, options=["--observe"]).ready(attempt=1)
+    assert "/v1/chat/completions" not in stage.requests
+
+
 def test_a_chat_that_ends_the_engine_is_a_failed_start(stage):
     stage.play({"chat": "dies"})
     run = stage.serve(*PARSER, options=["--log-format", "json", "--max-attempts", "1"])

@@ -37,7 +37,7 @@ async def first_answer(running: Running) -> Ending | None:
     special = any(map(running.command.has, _SPECIAL_PURPOSE))
     while True:
         verdict = await _unless_busy(probes, partial(_ask, probes, patience))
-        if verdict is Canary.PASSED and not special:
+        if verdict is Canary.PASSED and not (special or running.settings.observe):
             verdict = await _after_a_chat(running, patience)
         if verdict not in (Canary.FAILED, Canary.UNANSWERED) or (verdict is Canary.FAILED and special):
             return None

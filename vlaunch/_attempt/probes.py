@@ -1,7 +1,7 @@
 """The questions that we ask a running vLLM."""
 
+import string
 import time
-from textwrap import fill
 from typing import Any
 
 from vlaunch._attempt.endpoint import Endpoint
@@ -12,6 +12,7 @@ from vlaunch._types.events import CanaryAnswered, Emit
 _PROBE_TIMEOUT = 8.0
 _METRICS_TIMEOUT = 15.0
 _GENERATION_TIMEOUT = 120.0
+_LONGEST_REASON = 300
 _PROMPT = "The capital of France is"
 _COMPLETION = ("/v1/completions", {"prompt": "Hi", "max_tokens": 1, "temperature": 0})
 _CHAT = ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "temperature": 0})
@@ -42,10 +43,11 @@ def _lacks_the_route(answer: Response) -> bool:
 
 
 def _told(path: str, answer: Response) -> str:
-    reason = answer.field("error", "message") or answer.field("message") or "no reason is given"
-    # Between words, since a secret that is cut would no longer be recognised.
-    start, _, _ = fill(str(reason)[:3000], 300, break_on_hyphens=False).partition("\n")
-    return f"{path} answers {answer.status}: {start}"
+    reason = str(answer.field("error", "message") or answer.field("message") or "no reason is given")
+    if len(reason) > _LONGEST_REASON:
+        # Without the word that is cut, since part of a secret would no longer be recognised.
+        reason = reason[:_LONGEST_REASON].rstrip(string.ascii_letters + string.digits + string.punctuation) + "..."
+    return f"{path} answers {answer.status}: {' '.join(reason.split())}"
 
 
 class Probes:
