@@ -188,3 +188,25 @@ def test_tensor_parallel_does_not_climb_back_to_a_size_that_the_figures_ruled_ou
 def test_a_fault_before_any_model_exists_changes_none_of_its_kernels():
     log = engine_failure("RuntimeError: CUDA error: unknown error", "v1/worker/gpu_worker.py:init_device")
     assert launches("m", log, log, log) == ["restart", "restart", "stop"]
+
+
+def test_a_step_does_not_return_with_its_flag_once_it_is_pinned():
+    first, then = (engine_failure(LACKS.format(["kv_cache_dtype not supported"])), "RuntimeError: kv_data_type broke")
+    pinned = replace(POLICY, pins=("--attention-backend",))
+    steps = climb(CHOSEN, first, engine_failure(then, PROFILE), pinned, engine_failure(then, PROFILE))
+    assert [step.plan.launch.command.get("--attention-backend") for step in steps] == [None, *["TRITON_ATTN"] * 2]
+
+
+KERNEL_FAULT = engine_failure("RuntimeError: CUDA error: an illegal memory access was encountered", PROFILE)
+
+
+def test_the_last_attempt_turns_off_again_what_was_only_tried_beside_the_flag():
+    command = climb(f"m -tp 2 {NGRAM}", *[UNKNOWN] * 5)[-1].plan.launch.command
+    assert (command.has("--spec-method"), command.has("--enforce-eager")) == (False, True)
+
+
+@pytest.mark.parametrize("log", [UNKNOWN, KERNEL_FAULT], ids=["unknown", "fault"])
+def test_second_tries_repeat_no_launch(log):
+    steps = climb(f"m -tp 2 {NGRAM} --block-size 32", *[log] * 30)
+    digests = [step.plan.launch.digest for step in steps if step.action == "fallback"]
+    assert len(set(digests)) == len(digests) > 3

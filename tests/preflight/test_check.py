@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.facts.model.folders import LLAMA, layer, write_model
+from tests.facts.model.folders import LLAMA, QWEN_MOE, layer, write_model
 from tests.preflight.machines import GIB, machine
 from vlaunch._catalogue import load_catalogue
 from vlaunch._cli.main import main
@@ -149,6 +149,7 @@ def test_explain_does_not_call_a_warning_a_failure(check, capsys, name):
     ("given", "left"),
     [
         ("-dcp 2", ""),
+        ("-dcp 2 --dcp-comm-backend a2a", ""),
         ("--enable-eplb", ""),
         ("-dcp 2 --enable-eplb", ""),
         ("-tp 3 -dcp 2", "-tp 1 --pipeline-parallel-size 3"),
@@ -163,3 +164,16 @@ def test_a_setting_for_speed_that_the_layout_rules_out_is_dropped(check, given, 
 def test_a_pinned_setting_that_the_layout_rules_out_stops_the_launch(check):
     status, report = check("--uds", "vllm.sock", "-dcp", "2", options=["--json", "--pin", "dcp"])
     assert (status, report["next"]["action"]) == (78, "stop")
+
+
+def test_each_setting_that_is_dropped_has_its_finding(check):
+    _, report = check("--uds", "vllm.sock", "-dcp", "2", "--enable-eplb", options=["--json"])
+    told = [item["evidence"][0]["text"] for item in report["findings"] if item["severity"] == "fatal"]
+    assert [text.split()[0] for text in told] == ["--decode-context-parallel-size", "--enable-eplb"]
+
+
+def test_a_setting_stays_where_it_suits_the_layout_that_another_cure_leads_to(check, tmp_path):
+    (tmp_path / "model/config.json").write_text(json.dumps(QWEN_MOE))
+    balanced = ["-ep", "--enable-eplb", "--eplb-config.num_redundant_experts", "2"]
+    status, report = check("--uds", "vllm.sock", "-tp", "6", *balanced, options=["--json"])
+    assert (status, report["next"]["argv"][3:9]) == (0, ["-tp", "2", *balanced])

@@ -90,14 +90,19 @@ def inspect_launch(settings: Settings, words: Sequence[str]) -> Inspection:
     if resumed := None if preview else _resumed(here, store, key, settings):
         # The first round still tells what is wrong with the command as typed.
         rounds[1:] = vet(resumed, port_is_ours=bool(server))
-    found: dict[str, Finding] = {}
+    found: dict[object, Finding] = {}
     for finding in (finding for findings, _ in rounds for finding in findings):
-        found.setdefault(finding.cause.id, finding)
+        found.setdefault(_subject(finding), finding)
     for finding in vet(here, bool(server))[0][0] if preview else ():
-        found.setdefault(finding.cause.id, Finding(finding.cause, "warning"))
+        found.setdefault(_subject(finding), Finding(finding.cause, "warning"))
     findings = [*found.values(), *preparation.findings, *map(finding_of, _own_notes(here, words))]
     findings.sort(key=lambda finding: finding.severity != "fatal")
     return Inspection(preparation, findings, rounds[-1][1], preview is not None, resumed is not None, server)
+
+
+def _subject(finding: Finding) -> tuple[str, str | None]:
+    """Later rounds repeat a finding in other words."""
+    return finding.cause.id, finding.cause.values.get("setting")
 
 
 def _resumed(situation: Situation, store: Store, key: str, settings: Settings) -> Situation | None:

@@ -24,7 +24,7 @@ from vlaunch._planner.edits import Edit, Option, edited, removals
 from vlaunch._planner.pins import is_pinned
 from vlaunch._planner.plan import Move, Plan
 from vlaunch._planner.policy import Policy
-from vlaunch._planner.second_tries import memory_levers, pairs_with, removals_taken_back
+from vlaunch._planner.second_tries import memory_levers, only_turns_off, pairs_with, removals_taken_back, turn_offs_with
 from vlaunch._planner.switches import CONDITIONS, switch
 from vlaunch._planner.verdicts import MEMORY, same_failure
 from vlaunch._types.cause import Cause, Mark, Outlook, Phase
@@ -82,7 +82,8 @@ def rungs(now: Case) -> Iterator[Rung]:
     relaunches = len(earlier) + (cause.outlook is Outlook.MAY_PASS)
     if relaunches >= max(_LEAST_SINGLE_STEPS, now.policy.max_attempts - 2):
         tried = {move.fallback for move in earlier}
-        yield from _all_that_is_left(now, [item for item in usable if item.id not in tried])
+        again = turn_offs_with(removals_undone, plan, earlier)
+        yield from _all_that_is_left(now, [item for item in usable if item.id not in tried], again)
     # Each flag that the error pointed at may be enough to cause it.
     yield from _together(now, [move for move in removals_undone if move.fallback == first_choice(move.cause)])
     for fallback in usable:
@@ -141,11 +142,14 @@ def _usable(now: Case) -> list[Fallback]:
 
 
 def _together(now: Case, earlier: Sequence[Move]) -> Iterator[Rung]:
-    """The policy is asked again, because a reload may have pinned something since."""
-    allowed = (move for move in earlier if judged(move, now.policy).is_open)
-    moves = tuple(replace(move, cause=now.cause, replaces=()) for move in allowed)
+    moves = _renewed(now, earlier)
     if len(moves) > 1 and now.plan.with_moves(*moves).launch.digest not in now.plan.failed:
-        yield Rung(moves)
+        yield Rung(tuple(moves))
+
+
+def _renewed(now: Case, earlier: Sequence[Move]) -> list[Move]:
+    """The policy is asked again, because a reload may have pinned something since."""
+    return [replace(move, cause=now.cause, replaces=()) for move in earlier if judged(move, now.policy).is_open]
 
 
 def _once_it_is_gone(now: Case, switch: Fallback, removal: Move) -> Iterator[Rung]:
@@ -158,13 +162,14 @@ def _once_it_is_gone(now: Case, switch: Fallback, removal: Move) -> Iterator[Run
             yield replace(judged(move, now.policy), moves=(removal, move))
 
 
-def _all_that_is_left(now: Case, untried: Sequence[Fallback]) -> Iterator[Rung]:
+def _all_that_is_left(now: Case, untried: Sequence[Fallback], again: Sequence[Move]) -> Iterator[Rung]:
     """For the last attempt: a slower server is worth more than none. Only what turns something off is combined."""
     if now.cause.category in MEMORY or now.cause.phase is Phase.SERVING:
         return
-    plan, moves = now.plan, list[Move]()
+    moves = _renewed(now, again)
+    plan = now.plan.with_moves(*moves)
     for fallback in untried:
-        if fallback.kind is Kind.SAME_ANSWERS and not (fallback.persistent or fallback.never_combined):
+        if only_turns_off(fallback):
             possible = (
                 _new_move(plan, now.cause, fallback, item) for item in options(fallback.id, replace(now, plan=plan))
             )
@@ -172,7 +177,7 @@ def _all_that_is_left(now: Case, untried: Sequence[Fallback]) -> Iterator[Rung]:
             clashes = fallback.opposite in {other.fallback for other in moves}
             if move and not clashes and not judged(move, now.policy).pinned:
                 plan, moves = plan.with_moves(move), [*moves, move]
-    if len(moves) > 1:
+    if len(moves) > 1 and plan.launch.digest not in plan.failed:
         yield Rung(tuple(moves))
 
 

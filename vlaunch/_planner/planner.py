@@ -9,7 +9,7 @@ from vlaunch._command import changes_between
 from vlaunch._facts import Facts, Span, layout_of
 from vlaunch._planner.case import LENGTH, Case, is_an_outage, requested_length
 from vlaunch._planner.edits import Edit
-from vlaunch._planner.ladder import Rung, objections, rungs
+from vlaunch._planner.ladder import Rung, judged, objections, rungs
 from vlaunch._planner.memory import hindrance
 from vlaunch._planner.named import quoted_settings
 from vlaunch._planner.plan import Move, Plan, Step
@@ -25,7 +25,7 @@ _AUTO = Edit(LENGTH, "auto")
 
 def next_step(plan: Plan, cause: Cause, policy: Policy, facts: Facts, recurring: bool = False) -> Step:
     """`recurring`: this cause has ended a launch before."""
-    plan = plan.read_by(facts.release.number)
+    plan = _held_to(policy, plan.read_by(facts.release.number))
     if cause.outlook is Outlook.DEVICE_LOST:
         return _stop(plan, cause, "the device must be reset before a relaunch can work")
     if cause.outlook is Outlook.MAY_PASS and not (recurring or is_an_outage(cause)):
@@ -46,6 +46,8 @@ def step_for_findings(plan: Plan, fatal: Sequence[Cause], policy: Policy, facts:
         fresh = _only_in(current, plan)
         if any(_cures_too(move, cause) for move in fresh):
             continue
+        if "setting" in cause.values and layout_of(current.launch) != layout_of(plan.launch):
+            continue  # It may suit the new layout, and the next round of preflight will tell.
         step = _answer(current, cause, policy, facts, unlaunched=fresh)
         if step.action != "fallback":
             return _stop(plan, step.cause, step.reason or "nothing that vlaunch may change can cure it")
@@ -100,10 +102,21 @@ def _answer(plan: Plan, cause: Cause, policy: Policy, facts: Facts, unlaunched: 
 
 def _climbed(plan: Plan, rung: Rung) -> Plan:
     after = plan.with_moves(*rung.moves)
+    if len(rung.moves) > 1:
+        return after  # Any of them may be the cure, so none shows that an earlier move is needless.
     outlived = outlived_moves(plan, after)
-    *others, last = rung.moves
-    leaner = plan.without(*outlived).with_moves(*others, replace(last, replaces=outlived))
+    leaner = plan.without(*outlived).with_moves(replace(rung.moves[0], replaces=outlived))
     return after if leaner.launch.digest in plan.failed else leaner
+
+
+def _held_to(policy: Policy, plan: Plan) -> Plan:
+    """A move that is out of force cannot return once a reload has pinned what it changes."""
+
+    def held(move: Move) -> Move:
+        allowed = tuple(other for other in move.replaces if judged(other, policy).is_open)
+        return move if allowed == move.replaces else replace(move, replaces=allowed)
+
+    return replace(plan, moves=tuple(map(held, plan.moves)))
 
 
 def _back_to_the_request(plan: Plan, cause: Cause) -> Step:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from vlaunch._catalogue.fallbacks import FALLBACKS
+from vlaunch._catalogue.fallbacks import FALLBACKS, Fallback, Kind
 from vlaunch._planner.plan import Move, Plan
 from vlaunch._planner.verdicts import MEMORY, freed_nothing
 from vlaunch._types.cause import Cause, Mark
@@ -40,7 +40,27 @@ def removals_taken_back(plan: Plan, earlier: Sequence[Move]) -> list[Move]:
 def pairs_with(removals: Sequence[Move], plan: Plan, earlier: Sequence[Move]) -> Iterator[tuple[Move, Move]]:
     """Each of these removals with each other move that was no cure, in the order in which they were tried."""
     for move in earlier:
-        is_undone = any(edit.changes(plan.launch) for edit in move.edits) and move.fallback not in plan.refused
         paths = {edit.path for edit in move.edits}
         apart = (removal for removal in removals if paths.isdisjoint(edit.path for edit in removal.edits))
-        yield from ((removal, move) for removal in apart if is_undone)
+        yield from ((removal, move) for removal in apart if _may_return(move, plan))
+
+
+def turn_offs_with(removals: Sequence[Move], plan: Plan, earlier: Sequence[Move]) -> list[Move]:
+    """These removals, and the first try of all else that was turned off only while their flags were there."""
+    moves: list[Move] = []
+    for move in (*removals, *earlier):
+        fallback = FALLBACKS[move.fallback]
+        paths = {edit.path for other in moves for edit in other.edits}
+        clashes = any(edit.path in paths for edit in move.edits) or fallback.opposite in {m.fallback for m in moves}
+        if only_turns_off(fallback) and _may_return(move, plan) and not clashes:
+            moves.append(move)
+    return moves if any(move in removals for move in moves) else []
+
+
+def only_turns_off(fallback: Fallback) -> bool:
+    """It costs only speed, and can go with any other that does."""
+    return fallback.kind is Kind.SAME_ANSWERS and not (fallback.persistent or fallback.never_combined)
+
+
+def _may_return(move: Move, plan: Plan) -> bool:
+    return any(edit.changes(plan.launch) for edit in move.edits) and move.fallback not in plan.refused
