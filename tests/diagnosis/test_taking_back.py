@@ -210,3 +210,10 @@ def test_second_tries_repeat_no_launch(log):
     steps = climb(f"m -tp 2 {NGRAM} --block-size 32", *[log] * 30)
     digests = [step.plan.launch.digest for step in steps if step.action == "fallback"]
     assert len(set(digests)) == len(digests) > 3
+
+
+def test_the_last_attempt_goes_to_an_untried_backend_before_a_mix_of_tried_steps():
+    log = engine_failure("RuntimeError: Assertion error (csrc/apis/gemm.hpp:1): false", PROFILE, "utils/deep_gemm.py:f")
+    assert "switch-linear-backend" in [
+        item.fallback for step in climb(f"m {NGRAM}", *[log] * 5) for item in step.applied
+    ]

@@ -80,9 +80,11 @@ def rungs(now: Case) -> Iterator[Rung]:
 
     # What may pass has had one attempt as a plain restart.
     relaunches = len(earlier) + (cause.outlook is Outlook.MAY_PASS)
-    if relaunches >= max(_LEAST_SINGLE_STEPS, now.policy.max_attempts - 2):
+    is_last = relaunches >= max(_LEAST_SINGLE_STEPS, now.policy.max_attempts - 2)
+    may_mix = is_last and cause.category not in MEMORY and cause.phase is not Phase.SERVING
+    again = turn_offs_with(removals_undone, plan, earlier) if may_mix else []
+    if may_mix:
         tried = {move.fallback for move in earlier}
-        again = turn_offs_with(removals_undone, plan, earlier)
         yield from _all_that_is_left(now, [item for item in usable if item.id not in tried], again)
     # Each flag that the error pointed at may be enough to cause it.
     yield from _together(now, [move for move in removals_undone if move.fallback == first_choice(move.cause)])
@@ -93,6 +95,7 @@ def rungs(now: Case) -> Iterator[Rung]:
     for fallback in sorted(usable, key=lambda item: turns[item.id]):
         if turns[fallback.id]:
             yield from alone(fallback)
+    yield from _together(now, again)
     for pair in pairs_with(removals_undone, plan, earlier):
         yield from _together(now, pair)
 
@@ -164,9 +167,7 @@ def _once_it_is_gone(now: Case, switch: Fallback, removal: Move) -> Iterator[Run
 
 def _all_that_is_left(now: Case, untried: Sequence[Fallback], again: Sequence[Move]) -> Iterator[Rung]:
     """For the last attempt: a slower server is worth more than none. Only what turns something off is combined."""
-    if now.cause.category in MEMORY or now.cause.phase is Phase.SERVING:
-        return
-    moves = _renewed(now, again)
+    moves = renewed = _renewed(now, again)
     plan = now.plan.with_moves(*moves)
     for fallback in untried:
         if only_turns_off(fallback):
@@ -177,7 +178,7 @@ def _all_that_is_left(now: Case, untried: Sequence[Fallback], again: Sequence[Mo
             clashes = fallback.opposite in {other.fallback for other in moves}
             if move and not clashes and not judged(move, now.policy).pinned:
                 plan, moves = plan.with_moves(move), [*moves, move]
-    if len(moves) > 1 and plan.launch.digest not in plan.failed:
+    if len(moves) > max(1, len(renewed)):
         yield Rung(tuple(moves))
 
 
