@@ -213,7 +213,7 @@ def test_second_tries_repeat_no_launch(log):
 
 
 def test_the_last_attempt_goes_to_an_untried_backend_before_a_mix_of_tried_steps():
-    log = engine_failure("RuntimeError: Assertion error (csrc/apis/gemm.hpp:1): false", PROFILE, "utils/deep_gemm.py:f")
+    log = engine_failure("RuntimeError: Assertion error (csrc/apis/attention.hpp:20): next_n == 1")
     assert "switch-linear-backend" in [
         item.fallback for step in climb(f"m {NGRAM}", *[log] * 5) for item in step.applied
     ]
