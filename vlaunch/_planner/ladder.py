@@ -167,19 +167,20 @@ def _once_it_is_gone(now: Case, switch: Fallback, removal: Move) -> Iterator[Run
 
 def _all_that_is_left(now: Case, untried: Sequence[Fallback], again: Sequence[Move]) -> Iterator[Rung]:
     """For the last attempt: a slower server is worth more than none. Only what turns something off is combined."""
-    moves = renewed = _renewed(now, again)
-    plan = now.plan.with_moves(*moves)
+    renewed = _renewed(now, again)
+    plan, fresh = now.plan.with_moves(*renewed), list[Move]()
     for fallback in untried:
         if only_turns_off(fallback):
             possible = (
                 _new_move(plan, now.cause, fallback, item) for item in options(fallback.id, replace(now, plan=plan))
             )
             move = next(filter(None, possible), None)
-            clashes = fallback.opposite in {other.fallback for other in moves}
+            clashes = fallback.opposite in {other.fallback for other in (*renewed, *fresh)}
             if move and not clashes and not judged(move, now.policy).pinned:
-                plan, moves = plan.with_moves(move), [*moves, move]
-    if len(moves) > max(1, len(renewed)):
-        yield Rung(tuple(moves))
+                plan, fresh = plan.with_moves(move), [*fresh, move]
+    moves = (*renewed, *fresh)
+    if fresh and len(moves) > 1:
+        yield Rung(moves)
 
 
 def _new_move(plan: Plan, cause: Cause, fallback: Fallback, option: Option) -> Move | None:

@@ -32,7 +32,7 @@ def removals_taken_back(plan: Plan, earlier: Sequence[Move]) -> list[Move]:
     first: dict[frozenset[str], Move] = {}
     for move in earlier:
         is_undone = all(edit.value is None and edit.changes(plan.launch) for edit in move.edits)
-        if move.cause.has(Mark.NAMED_FOR_A_FLAG) and move.edits and is_undone and move.fallback not in plan.refused:
+        if move.cause.has(Mark.NAMED_FOR_A_FLAG) and is_undone and _may_return(move, plan):
             first.setdefault(frozenset(edit.path for edit in move.edits), move)
     return list(first.values())
 
