@@ -217,3 +217,9 @@ def test_the_last_attempt_goes_to_an_untried_backend_before_a_mix_of_tried_steps
     assert "switch-linear-backend" in [
         item.fallback for step in climb(f"m {NGRAM}", *[log] * 5) for item in step.applied
     ]
+
+
+def test_flags_that_go_together_do_not_show_an_earlier_step_to_be_needless():
+    first = engine_failure(LACKS.format(["block_size not supported"]))
+    then = engine_failure("RuntimeError: kv_data_type and block size broke")
+    assert launches(f"{CHOSEN} --block-size 32", first, *[then] * 4)[-1] == "m"
